@@ -1,0 +1,162 @@
+package lanemq
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+const (
+	// heartbeatsPerLease leaves room for a reconnect before the lease ends.
+	heartbeatsPerLease = 5
+	// reportInterval is the longest that a confirm waits in the client.
+	reportInterval = 10 * time.Millisecond
+)
+
+// keepAttached holds a stream to the broker until the consumer has left its
+// group, ctx ends, or the broker refuses it for good, which is the only error.
+func (c *Consumer) keepAttached(ctx context.Context) error {
+	joined := sync.OnceFunc(func() { close(c.joined) })
+	for generation, failures := uint64(1), 0; ; generation++ {
+		a := attachment{consumer: c, workers: c.workers}
+		err := a.serve(ctx, generation, func() {
+			failures = 0
+			joined()
+		})
+		if a.left && errors.Is(err, io.EOF) {
+			c.workers.durable(a.sequence)
+			return nil
+		}
+		c.workers.detach()
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // run tells whether anything was lost
+		}
+		if err = fromRPC(err); !errors.Is(err, ErrUnavailable) {
+			return err
+		}
+		c.mu.Lock()
+		c.failure = err
+		c.mu.Unlock()
+		if failures++; failures == 1 {
+			c.client.log.Warn("consumer has no stream", "topic", c.cfg.Topic, "group", c.cfg.Group, "error", err)
+		}
+		if !waitToRedial(ctx, failures) {
+			return nil
+		}
+	}
+}
+
+// attachment is one stream of a consumer.
+type attachment struct {
+	consumer *Consumer
+	workers  *workers
+	stream   wire.BrokerService_ConsumeClient
+	sequence uint64
+	left     bool
+
+	mu sync.Mutex
+	// heartbeats are those not yet answered. A lease counts from when its
+	// request was sent, so it ends here before it does in the broker.
+	heartbeats []heartbeat
+}
+
+type heartbeat struct {
+	sequence uint64
+	sent     time.Time
+}
+
+// serve returns the error that ended the stream.
+func (a *attachment) serve(ctx context.Context, generation uint64, attached func()) error {
+	c := a.consumer
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var err error
+	if a.stream, err = c.client.broker.Consume(ctx); err != nil {
+		return err
+	}
+	a.sequence = 1
+	request := a.workers.attachRequest(a.sequence)
+	request.Attach = &wire.Attach{
+		Partition:    Partition{Topic: c.cfg.Topic}.toWire(),
+		Group:        c.cfg.Group,
+		Consumer:     c.id[:],
+		Generation:   generation,
+		LeaseMs:      uint32(c.cfg.Lease.Milliseconds()),
+		MinBackoffMs: uint32(c.cfg.MinBackoff.Milliseconds()),
+		MaxBackoffMs: uint32(c.cfg.MaxBackoff.Milliseconds()),
+		Reclaims:     request.GetAttach().GetReclaims(),
+	}
+	a.heartbeats = []heartbeat{{a.sequence, time.Now()}}
+	response, err := roundTrip(a.stream, request)
+	if err != nil {
+		return err
+	}
+	attached()
+
+	var sender sync.WaitGroup
+	sender.Go(func() { a.send(ctx) })
+	defer sender.Wait()
+	defer cancel()
+	for ; err == nil; response, err = a.stream.Recv() {
+		a.renew(response.GetRenewed())
+		a.workers.durable(response.GetDurable())
+		a.workers.accept(response.GetRuns(), response.GetRenewed())
+	}
+	return err
+}
+
+func (a *attachment) renew(sequence uint64) {
+	a.mu.Lock()
+	var sent time.Time
+	for len(a.heartbeats) > 0 && a.heartbeats[0].sequence <= sequence {
+		sent, a.heartbeats = a.heartbeats[0].sent, a.heartbeats[1:]
+	}
+	a.mu.Unlock()
+	if !sent.IsZero() {
+		a.workers.renew(sent)
+	}
+}
+
+// send reports and heartbeats until the stream breaks or the consumer leaves.
+func (a *attachment) send(ctx context.Context) {
+	beats := time.NewTicker(a.consumer.cfg.Lease / heartbeatsPerLease)
+	defer beats.Stop()
+	tick := time.NewTimer(reportInterval)
+	defer tick.Stop()
+	for ticking := true; !a.left; {
+		var beat, ticked bool
+		select {
+		case <-ctx.Done():
+			return
+		case <-beats.C:
+			beat = true
+		case <-tick.C:
+			ticked, ticking = true, false
+		case <-a.workers.news:
+			// Workers that are about to finish get to join this frame.
+			runtime.Gosched()
+		}
+		request, busy := a.workers.report(a.sequence+1, ticked, beat)
+		if busy && !ticking {
+			ticking = true
+			tick.Reset(reportInterval)
+		}
+		if request == nil {
+			continue
+		}
+		a.sequence, a.left = request.GetSequence(), request.GetLeave()
+		if request.GetHeartbeat() {
+			a.mu.Lock()
+			a.heartbeats = append(a.heartbeats, heartbeat{a.sequence, time.Now()})
+			a.mu.Unlock()
+		}
+		if a.stream.Send(request) != nil {
+			return // Recv has the cause
+		}
+	}
+}

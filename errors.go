@@ -1,0 +1,78 @@
+package lanemq
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// Errors to match with [errors.Is]. After any of them but
+// [ErrUnknownOutcome], the message that it is about was not stored.
+var (
+	// ErrInvalid means that a name, a message or a setting breaks a rule. Fix it.
+	ErrInvalid = errors.New("lanemq: invalid")
+	// ErrTooLarge means that the input is past the limit that the error names.
+	ErrTooLarge = errors.New("lanemq: too large")
+	// ErrFull means that the broker is at a limit. Retry once it has drained.
+	ErrFull = errors.New("lanemq: full")
+	// ErrUnavailable means that the broker could not be reached in time. Retry.
+	ErrUnavailable = errors.New("lanemq: unavailable")
+	// ErrUnknownOutcome means that the request was sent and no answer came in
+	// time. It may have taken effect, or may yet. To publish again may store a
+	// second copy; keep the message's ID, and an inbox will drop that copy.
+	ErrUnknownOutcome = errors.New("lanemq: unknown outcome")
+	// ErrKeyPaused means that the message would have overtaken an earlier one
+	// of its key that failed. See [Producer.Resume].
+	ErrKeyPaused = errors.New("lanemq: key paused")
+	// ErrDecided means that the transaction has been decided the other way, or
+	// has been prepared before.
+	ErrDecided = errors.New("lanemq: already decided")
+	// ErrNotFound means that the broker has no such topic or transaction.
+	ErrNotFound = errors.New("lanemq: not found")
+	// ErrCorrupt means that the partition has stopped because its stored data
+	// fails its checks. Call an operator.
+	ErrCorrupt = errors.New("lanemq: corrupt")
+	// ErrClosed means that the client or producer has been closed.
+	ErrClosed = errors.New("lanemq: closed")
+)
+
+// ErrNotHandled is for a [Handler] to return when it has not started on the
+// message, because its program is stopping. The message goes back to the group
+// at once, and no attempt is counted.
+var ErrNotHandled = errors.New("lanemq: not handled")
+
+// Retryable reports whether the call that returned err had no effect and may
+// succeed later as it is.
+func Retryable(err error) bool {
+	return !errors.Is(err, ErrUnknownOutcome) && (errors.Is(err, ErrFull) || errors.Is(err, ErrUnavailable))
+}
+
+// fromWire gives a refusal its public identity.
+func fromWire(e *wire.Error) error {
+	kind := ErrUnavailable
+	switch e.GetCode() {
+	case wire.Code_CODE_INVALID:
+		kind = ErrInvalid
+	case wire.Code_CODE_TOO_LARGE:
+		kind = ErrTooLarge
+	case wire.Code_CODE_FULL:
+		kind = ErrFull
+	case wire.Code_CODE_UNKNOWN_OUTCOME:
+		kind = ErrUnknownOutcome
+	case wire.Code_CODE_DECIDED:
+		kind = ErrDecided
+	case wire.Code_CODE_NOT_FOUND:
+		kind = ErrNotFound
+	case wire.Code_CODE_CORRUPT:
+		kind = ErrCorrupt
+	}
+	return fmt.Errorf("%w: %s", kind, e.GetReason())
+}
+
+// fromRPC is fromWire for the error of a call or a stream.
+func fromRPC(err error) error { return fromWire(wire.AsError(err)) }
+
+func invalidf(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}

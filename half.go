@@ -1,0 +1,153 @@
+package lanemq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// Transaction is a set of half messages that are committed or rolled back
+// together. Package txn manages these for a SQL database; use them directly
+// with a [Checker] of your own.
+//
+// Commit and Rollback need only ID and Partitions, so a transaction can be
+// stored, and decided by another process.
+type Transaction struct {
+	// ID is what a check-back asks about. Record it in the database
+	// transaction that the messages belong to.
+	ID uuid.UUID
+	// Partitions are where the messages go.
+	Partitions []Partition
+	// Database, if set before Prepare, is handed to the checker, which can then
+	// tell whether it is connected to the right one.
+	Database uuid.UUID
+
+	halves []half // one for each partition
+}
+
+// half is a transaction's messages for one partition.
+type half struct {
+	partition             Partition
+	transaction, database uuid.UUID
+	messages              []encoded
+	bytes                 int
+}
+
+func (h *half) addTo(request *wire.ProduceRequest, producerGroup string) {
+	prepare := &wire.Prepare{
+		Transaction:   h.transaction[:],
+		First:         uint32(len(request.Messages)),
+		Count:         uint32(len(h.messages)),
+		ProducerGroup: producerGroup,
+	}
+	if h.database != uuid.Nil {
+		prepare.Database = h.database[:]
+	}
+	request.Prepares = append(request.Prepares, prepare)
+	for _, m := range h.messages {
+		request.Messages = append(request.Messages, m.data)
+	}
+}
+
+// NewTransaction checks and routes messages, and gives them a transaction ID.
+// It stores nothing. One partition takes at most 16,384 messages and 8 MiB
+// from a transaction.
+func (p *Producer) NewTransaction(ctx context.Context, messages ...Message) (*Transaction, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if p.group == "" {
+		return nil, invalidf("halves need ProducerConfig.Group, or nobody could be asked about them")
+	}
+	all, err := encodeAll(messages)
+	if err != nil {
+		return nil, err
+	}
+	tx := &Transaction{ID: newID()}
+	index := map[Partition]int{}
+	for _, e := range all {
+		i, ok := index[e.partition]
+		if !ok {
+			i = len(tx.halves)
+			index[e.partition] = i
+			tx.halves = append(tx.halves, half{partition: e.partition})
+			tx.Partitions = append(tx.Partitions, e.partition)
+		}
+		h := &tx.halves[i]
+		h.messages = append(h.messages, e)
+		if h.bytes += len(e.data); h.bytes > wire.MaxHalfBytes || len(h.messages) > wire.MaxFrameMessages {
+			return nil, fmt.Errorf("%w: a transaction may send topic %s at most %d messages and %d bytes",
+				ErrTooLarge, e.partition.Topic, wire.MaxFrameMessages, wire.MaxHalfBytes)
+		}
+	}
+	return tx, nil
+}
+
+// Prepare stores the messages of a transaction from [Producer.NewTransaction].
+// Each holds its place in its lane, and blocks that lane alone, until the
+// transaction is decided by Commit, Rollback or a check-back.
+//
+// After an error some partitions may hold their halves. Do not commit the
+// database transaction, and call Rollback to free their lanes early.
+func (p *Producer) Prepare(ctx context.Context, tx *Transaction) error {
+	if len(tx.halves) != len(tx.Partitions) {
+		return invalidf("only a transaction from NewTransaction can be prepared")
+	}
+	r := &Result{items: make([]item, len(tx.halves))}
+	for i, h := range tx.halves {
+		h.transaction, h.database = tx.ID, tx.Database
+		r.items[i] = item{partition: h.partition, half: &h}
+	}
+	return p.call(ctx, r)
+}
+
+// Commit makes a prepared transaction's messages visible. A nil error means
+// that every partition has the decision on disk.
+//
+// A repeat gets the same answer, and the opposite decision gets [ErrDecided],
+// for as long as the partition remembers: a day, or its latest 250,000
+// decisions. [ErrNotFound] means that some partition has no such half, because
+// it never had or has forgotten it, and that all others have the decision.
+func (p *Producer) Commit(ctx context.Context, tx *Transaction) error {
+	return p.decide(ctx, tx, wire.Verdict_VERDICT_COMMIT)
+}
+
+// Rollback discards a prepared transaction's messages. Its answers are those
+// of [Producer.Commit].
+func (p *Producer) Rollback(ctx context.Context, tx *Transaction) error {
+	return p.decide(ctx, tx, wire.Verdict_VERDICT_ROLLBACK)
+}
+
+func (p *Producer) decide(ctx context.Context, tx *Transaction, verdict wire.Verdict) error {
+	id := tx.ID
+	decision := &wire.Decision{Transaction: id[:], Verdict: verdict}
+	r := &Result{items: make([]item, len(tx.Partitions))}
+	for i, partition := range tx.Partitions {
+		var err error
+		if partition.Topic, err = topicName(partition.Topic); err != nil {
+			return err
+		}
+		r.items[i] = item{partition: partition, decision: decision}
+	}
+	return p.call(ctx, r)
+}
+
+func (p *Producer) call(ctx context.Context, r *Result) error {
+	items := r.items
+	if err := p.submit(ctx, r); err != nil {
+		return err
+	}
+	_, err := p.await(ctx, r)
+	// "Not found" tells a caller that nothing is left to do, so it must not
+	// hide another partition's failure.
+	for i := range items {
+		if other := items[i].err; other != nil && errors.Is(err, ErrNotFound) {
+			err = other
+		}
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Errorf returns a refusal with the given code.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Reason: Reason(fmt.Sprintf(format, args...))}
+}
+
+// Reason makes any text fit to travel as a reason: short, and valid UTF-8,
+// without which protobuf would refuse the whole frame.
+func Reason(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), MaxReasonBytes)], "?")
+}
+
+func (e *Error) Error() string { return e.GetReason() }
+
+// GRPCStatus lets a handler return e as it is.
+func (e *Error) GRPCStatus() *status.Status {
+	plain := status.New(e.GetCode().grpcCode(), e.GetReason())
+	detailed, err := plain.WithDetails(e)
+	if err != nil {
+		return plain
+	}
+	return detailed
+}
+
+func (c Code) grpcCode() codes.Code {
+	switch c {
+	case Code_CODE_INVALID, Code_CODE_TOO_LARGE:
+		return codes.InvalidArgument
+	case Code_CODE_FULL:
+		return codes.ResourceExhausted
+	case Code_CODE_UNAVAILABLE:
+		return codes.Unavailable
+	case Code_CODE_DECIDED:
+		return codes.FailedPrecondition
+	case Code_CODE_NOT_FOUND:
+		return codes.NotFound
+	case Code_CODE_CORRUPT:
+		return codes.DataLoss
+	default:
+		return codes.Unknown
+	}
+}
+
+// AsError finds the refusal in err or in its gRPC status. Anything else is a
+// fault of the connection or the store, and so worth a retry.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	s := status.Convert(err)
+	for _, detail := range s.Details() {
+		if e, ok := detail.(*Error); ok {
+			return e
+		}
+	}
+	return Errorf(Code_CODE_UNAVAILABLE, "%s", s.Message())
+}

@@ -1,0 +1,111 @@
+package lanemq
+
+import (
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// Limits on a [Message]. Past one, a publish fails with [ErrTooLarge].
+const (
+	// MaxPayloadBytes is 4 MiB.
+	MaxPayloadBytes = wire.MaxPayloadBytes
+	// MaxMetadataBytes is 64 KiB, for names and values together.
+	MaxMetadataBytes = wire.MaxMetadataBytes
+	// MaxKeyBytes is 1 KiB, for each of ID, key and sub-key.
+	MaxKeyBytes = wire.MaxKeyBytes
+)
+
+// Message is what a producer publishes and a consumer receives. ID, Key and
+// SubKey are UTF-8 without NUL. Metadata and Payload may hold any bytes.
+type Message struct {
+	// Topic is "orders", or "lane://domain/orders" outside the default domain.
+	// Names have up to 255 ASCII letters, digits and . _ - : and a topic is
+	// made on first use.
+	Topic string
+	// ID identifies the message to an inbox. The producer fills an empty one
+	// with a UUIDv7.
+	ID string
+	// Key is what the message is ordered by. Messages without one are a work
+	// queue, handled in any order.
+	Key string
+	// SubKey is a finer part of Key. A key's sub-keys are handled in parallel,
+	// each in order. A message with a key and no sub-key is a barrier: it waits
+	// for all before it in that key, and all after it wait for it.
+	SubKey string
+	// Metadata has at most 1,024 entries.
+	Metadata map[string]string
+	Payload  []byte
+}
+
+// Validate reports why a producer would refuse m, if it would.
+func (m *Message) Validate() error {
+	_, err := m.encode()
+	return err
+}
+
+// Partition names one journal of a topic.
+type Partition struct {
+	Topic string
+	Index int
+}
+
+func (p Partition) toWire() *wire.Partition {
+	return &wire.Partition{Topic: p.Topic, Index: uint32(p.Index)}
+}
+
+// encoded is a message that has passed every check, and shares no memory
+// that its caller could change.
+type encoded struct {
+	partition Partition
+	id, key   string
+	data      []byte
+}
+
+func (m *Message) encode() (encoded, error) {
+	topic, err := topicName(m.Topic)
+	if err != nil {
+		return encoded{}, err
+	}
+	e := encoded{partition: Partition{Topic: topic}, id: m.ID, key: m.Key}
+	if e.id == "" {
+		e.id = newID().String()
+	}
+	e.data = wire.EncodeMessage(e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
+	if _, refusal := wire.CheckMessage(e.data); refusal != nil {
+		return e, fromWire(refusal)
+	}
+	return e, nil
+}
+
+func encodeAll(messages []Message) ([]encoded, error) {
+	all := make([]encoded, len(messages))
+	for i := range messages {
+		var err error
+		if all[i], err = messages[i].encode(); err != nil {
+			if len(messages) > 1 {
+				err = fmt.Errorf("message %d of %d: %w", i+1, len(messages), err)
+			}
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// topicName checks a topic's name and returns its shortest spelling, so that
+// two spellings are one topic in every map and table.
+func topicName(name string) (string, error) {
+	if wire.CheckName("topic", name) == nil {
+		return name, nil
+	}
+	full, refusal := wire.FullTopic(name)
+	if refusal != nil {
+		return "", fromWire(refusal)
+	}
+	return wire.ShortTopic(full), nil
+}
+
+// newID cannot fail: crypto/rand ends the process sooner than return an error.
+func newID() uuid.UUID { return uuid.Must(uuid.NewV7()) }

@@ -1,0 +1,153 @@
+package lanemq
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// Ack is the broker's answer for one message.
+type Ack struct {
+	// ID is the message's ID, also when the producer chose it.
+	ID string
+	// Partition and Offset say where the message is stored, if Err is nil.
+	Partition int
+	Offset    uint64
+	// Err is nil if the message is on disk.
+	Err error
+}
+
+// Result is the outcome, now or later, of one call to a [Producer].
+type Result struct {
+	done chan struct{}
+	// The producer's lock guards the rest until done is closed.
+	acks []Ack
+	err  error
+
+	async     bool
+	items     []item
+	unsettled int
+	reserved  int64 // bytes of the producer's buffer
+	deadline  time.Time
+	// failed has the keys of which a message in this call was not stored.
+	failed         pausedKeys
+	previous, next *Result
+}
+
+// Done is closed once every message has its answer.
+func (r *Result) Done() <-chan struct{} { return r.done }
+
+// Wait returns what [Producer.Publish] would have. It takes no longer than
+// the client's timeout.
+func (r *Result) Wait() ([]Ack, error) {
+	<-r.done
+	return r.acks, r.err
+}
+
+// item is what the broker accepts or refuses as a whole: a message, one
+// partition's half, or a decision.
+type item struct {
+	result    *Result
+	partition Partition
+
+	message  encoded
+	ack      *Ack
+	half     *half
+	decision *wire.Decision
+
+	sent, settled bool
+	err           error
+}
+
+func (it *item) size() int {
+	if it.half != nil {
+		return it.half.bytes
+	}
+	return len(it.message.data)
+}
+
+func (it *item) messageCount() int {
+	if it.half != nil {
+		return len(it.half.messages)
+	}
+	return 1
+}
+
+// settle gives an item its one answer. p.mu is held.
+func (p *Producer) settle(it *item, err error) {
+	if it.settled {
+		return
+	}
+	it.settled, it.err = true, err
+	r := it.result
+	if it.ack != nil && err != nil {
+		it.ack.Err = err
+		r.failed.add(it.partition.Topic, it.message.key, err)
+		if r.async {
+			p.paused.add(it.partition.Topic, it.message.key, err)
+		}
+	}
+	if r.unsettled--; r.unsettled > 0 {
+		return
+	}
+	for i := range r.items {
+		r.err = cmp.Or(r.err, r.items[i].err)
+	}
+	r.items, r.failed = nil, pausedKeys{}
+	p.open.remove(r)
+	p.buffer.Release(r.reserved)
+	close(r.done)
+}
+
+// abandon settles what is left of r because its time is up. p.mu is held.
+func (p *Producer) abandon(r *Result, cause error) {
+	items := r.items
+	for i := range items {
+		it := &items[i]
+		if it.settled {
+			continue
+		}
+		o := p.outlets[it.partition]
+		err := fmt.Errorf("%w: not sent: %w", ErrUnavailable, cause)
+		if it.sent {
+			err = fmt.Errorf("%w: sent, but not answered: %w", ErrUnknownOutcome, cause)
+		} else {
+			o.abandoned++
+		}
+		if o.failure != "" {
+			err = fmt.Errorf("%w (%s)", err, o.failure)
+		}
+		p.settle(it, err)
+		o.compact()
+	}
+}
+
+// resultList holds the open calls, oldest first, which is deadline order.
+type resultList struct {
+	first, last *Result
+}
+
+func (l *resultList) push(r *Result) {
+	if r.previous = l.last; l.last != nil {
+		l.last.next = r
+	} else {
+		l.first = r
+	}
+	l.last = r
+}
+
+func (l *resultList) remove(r *Result) {
+	if r.previous != nil {
+		r.previous.next = r.next
+	} else {
+		l.first = r.next
+	}
+	if r.next != nil {
+		r.next.previous = r.previous
+	} else {
+		l.last = r.previous
+	}
+	r.previous, r.next = nil, nil
+}
