@@ -31,8 +31,12 @@ kill $watcher
 rm -rf "$DIR"
 exit $status`
 
-// commandNotFound is the shell's exit status for a program that is not installed.
-const commandNotFound = 127
+// The shell's exit statuses for a program that is not installed. It gives the
+// first when the server's user may not search some folder on the PATH.
+const (
+	commandDenied   = 126
+	commandNotFound = 127
+)
 
 // local launches servers from the binaries installed on this machine.
 type local struct{}
@@ -101,7 +105,7 @@ func (p *process) check(context.Context) error {
 	default:
 		return nil
 	}
-	if p.cmd.ProcessState.ExitCode() == commandNotFound {
+	if status := p.cmd.ProcessState.ExitCode(); status == commandDenied || status == commandNotFound {
 		return fmt.Errorf("not installed: run `make test`, or install the package %s", p.program.debianPackage)
 	}
 	return fmt.Errorf("%w: %v", errExited, p.cmd.ProcessState)
