@@ -1,0 +1,48 @@
+# Needs only Go and make. docs/testing.md describes the targets.
+
+# Half the cores, but at least two packages at once: race-instrumented tests
+# share the machine with their database servers.
+P ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 4 ? 2 : n / 2)))
+TESTFLAGS ?=
+GOTEST = go test -p $(P) -timeout 30m $(TESTFLAGS)
+
+# Tools stay out of go.mod. Each version has its own folder, so that changing
+# one here installs it.
+GOLANGCI_LINT := .tools/golangci-lint@v2.15.0/golangci-lint
+BUF := .tools/buf@v1.75.0/buf
+PROTOC_GEN_GO := .tools/protoc-gen-go@v1.36.12/protoc-gen-go
+PROTOC_GEN_GO_GRPC := .tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
+
+.PHONY: build test test-deps lint generate bench
+
+build:
+	go build ./...
+	go build -o lanemq ./cmd/lanemq
+
+# The second pass is for Watermill's TestReconnect, which has a data race of its own.
+test: test-deps
+	CGO_ENABLED=1 $(GOTEST) -race ./...
+	$(GOTEST) -run '^TestNoRace' ./adapters/lanemill/...
+	cd bench && CGO_ENABLED=1 $(GOTEST) -race ./...
+
+test-deps:
+	@sh .ci/test-deps
+
+lint: $(GOLANGCI_LINT) $(BUF)
+	$(GOLANGCI_LINT) run ./...
+	cd bench && ../$(GOLANGCI_LINT) run ./...
+	$(BUF) lint
+
+generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
+	PATH="$(CURDIR)/$(dir $(PROTOC_GEN_GO)):$(CURDIR)/$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
+
+bench:
+	cd bench && go run . $(ARGS)
+
+$(GOLANGCI_LINT): PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(BUF): PACKAGE = github.com/bufbuild/buf/cmd/buf
+$(PROTOC_GEN_GO): PACKAGE = google.golang.org/protobuf/cmd/protoc-gen-go
+$(PROTOC_GEN_GO_GRPC): PACKAGE = google.golang.org/grpc/cmd/protoc-gen-go-grpc
+
+$(GOLANGCI_LINT) $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC):
+	GOBIN="$(CURDIR)/$(@D)" go install $(PACKAGE)@$(lastword $(subst @, ,$(@D)))
