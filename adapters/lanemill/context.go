@@ -1,0 +1,72 @@
+package lanemill
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/lanemq/lanemq"
+)
+
+type deliveryKey struct{}
+
+// DeliveryFromContext returns the delivery behind a message's context: its key,
+// sub-key, group and attempt. It is false unless the message came from a
+// [Subscriber]. The delivery shares the message's payload and metadata.
+func DeliveryFromContext(ctx context.Context) (*lanemq.Delivery, bool) {
+	d, ok := ctx.Value(deliveryKey{}).(*lanemq.Delivery)
+	return d, ok
+}
+
+// messageContext ends with the lease, or when end is called.
+//
+// It is context.WithCancel(lease), put off until someone asks: every worker
+// shares the lease, and would otherwise take its lock twice for each message.
+type messageContext struct {
+	lease    context.Context
+	delivery *lanemq.Delivery
+
+	mu     sync.Mutex
+	ended  bool
+	child  context.Context
+	cancel context.CancelFunc
+}
+
+func (c *messageContext) Deadline() (time.Time, bool) { return c.lease.Deadline() }
+func (c *messageContext) Done() <-chan struct{}       { return c.cancellable().Done() }
+func (c *messageContext) Err() error                  { return c.cancellable().Err() }
+
+func (c *messageContext) Value(key any) any {
+	if key == (deliveryKey{}) {
+		return c.delivery
+	}
+	c.mu.Lock()
+	child := c.child
+	c.mu.Unlock()
+	if child == nil {
+		return c.lease.Value(key)
+	}
+	// Package context finds the child this way, and so needs no goroutine to watch it.
+	return child.Value(key)
+}
+
+func (c *messageContext) cancellable() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.child == nil {
+		c.child, c.cancel = context.WithCancel(c.lease)
+		if c.ended {
+			c.cancel()
+		}
+	}
+	return c.child
+}
+
+func (c *messageContext) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended = true
+	if c.cancel != nil {
+		c.cancel()
+	}
+}

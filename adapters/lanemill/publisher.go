@@ -1,0 +1,127 @@
+package lanemill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/lanemq/lanemq"
+)
+
+// PublisherConfig configures a [Publisher]. Its zero value works.
+type PublisherConfig struct {
+	// Addrs are the broker's HOST:PORT addresses. Default: [lanemq.DefaultAddr].
+	Addrs []string
+	// Timeout bounds a publish, reconnects included. Default: 30 s.
+	Timeout time.Duration
+	// Key finds the key of a message whose metadata has none. Default: no key.
+	Key KeyFunc
+	// Unordered makes messages without a key a work queue, handled in parallel.
+	// Default: they share one lane, and are handled one at a time, in order.
+	Unordered bool
+}
+
+// Publisher is a Watermill publisher. It is safe for concurrent use, and faster
+// when shared, because concurrent calls share a write to disk.
+type Publisher struct {
+	converter converter
+	producer  *lanemq.Producer
+	close     func() error
+}
+
+var _ message.Publisher = (*Publisher)(nil)
+
+// NewPublisher checks cfg and returns a publisher, which connects on first use.
+// The logger may be nil.
+func NewPublisher(cfg PublisherConfig, logger watermill.LoggerAdapter) (*Publisher, error) {
+	client, err := lanemq.NewClient(lanemq.Config{Addrs: cfg.Addrs, Timeout: cfg.Timeout, Logger: newLogger(logger)})
+	if err != nil {
+		return nil, err
+	}
+	producer, err := client.NewProducer(lanemq.ProducerConfig{})
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return &Publisher{
+		converter: converter{key: cfg.Key, unordered: cfg.Unordered},
+		producer:  producer,
+		close:     sync.OnceValue(client.Close),
+	}, nil
+}
+
+// Publish returns nil once all the messages are on disk, and does not change
+// them. If one is invalid, none is sent. It stops waiting when the context of
+// any of them ends. Its errors are those of [lanemq.Producer.Publish].
+func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
+	// The usual call has one message, which then stays on the stack.
+	converted := make([]lanemq.Message, 0, 1)
+	if len(messages) > 1 {
+		converted = make([]lanemq.Message, 0, len(messages))
+	}
+	for _, msg := range messages {
+		m, err := p.converter.toLaneMQ(topic, msg)
+		if err != nil {
+			return err
+		}
+		converted = append(converted, m)
+	}
+
+	ctx, shared := sharedContext(messages)
+	if !shared {
+		var release func()
+		ctx, release = mergeContexts(messages)
+		defer release()
+	}
+	_, err := p.producer.Publish(ctx, converted...)
+	// A merged context says "cancelled" of a deadline too.
+	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && !errors.Is(err, cause) && cause != nil {
+		return fmt.Errorf("%w: %w", err, cause)
+	}
+	return err
+}
+
+// sharedContext returns the one context that can end the call, unless there are several.
+func sharedContext(messages []*message.Message) (ctx context.Context, ok bool) {
+	ctx = context.Background()
+	var done <-chan struct{}
+	for _, msg := range messages {
+		switch next := msg.Context().Done(); {
+		case next == nil || next == done:
+		case done == nil:
+			ctx, done = msg.Context(), next
+		default:
+			return nil, false
+		}
+	}
+	return ctx, true
+}
+
+// mergeContexts returns a context that ends with the first of the messages'.
+func mergeContexts(messages []*message.Message) (merged context.Context, release func()) {
+	merged, cancel := context.WithCancelCause(context.Background())
+	stops := make([]func() bool, 0, len(messages))
+	for _, msg := range messages {
+		ctx := msg.Context()
+		// AfterFunc would cancel too late to keep the messages from being sent.
+		if ctx.Err() != nil {
+			cancel(ctx.Err())
+			break
+		}
+		stops = append(stops, context.AfterFunc(ctx, func() { cancel(ctx.Err()) }))
+	}
+	return merged, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel(nil)
+	}
+}
+
+// Close waits for the calls in progress. Later ones fail with
+// [lanemq.ErrClosed]. It may be called again, and concurrently.
+func (p *Publisher) Close() error { return p.close() }
