@@ -1,0 +1,36 @@
+package dedup
+
+import "github.com/lanemq/lanemq/internal/sqldb"
+
+// The longest group, topic and ID together fit PostgreSQL's limit on an index row.
+var migrations = sqldb.Migrations{Package: "dedup", Steps: []sqldb.Statement{{
+	Postgres: `CREATE TABLE {dedup_inbox} (
+	group_name text COLLATE "C" NOT NULL,
+	topic      text COLLATE "C" NOT NULL,
+	message_id text COLLATE "C" NOT NULL,
+	repeats    bigint NOT NULL DEFAULT 0,
+	expires_at timestamptz NOT NULL,
+	PRIMARY KEY (group_name, topic, message_id)
+);
+CREATE INDEX dedup_inbox_expiry ON {dedup_inbox} (expires_at);`,
+	SQLite: `CREATE TABLE {dedup_inbox} (
+	group_name text NOT NULL,
+	topic      text NOT NULL,
+	message_id text NOT NULL,
+	repeats    integer NOT NULL DEFAULT 0,
+	expires_at real NOT NULL,
+	PRIMARY KEY (group_name, topic, message_id)
+) WITHOUT ROWID;
+CREATE INDEX {dedup_inbox_expiry} ON {dedup_inbox} (expires_at);`,
+}}}
+
+// Migrations returns the plain SQL that makes the inbox's table: one script for
+// each version, oldest first, each to be run once. dialect is "postgres" or
+// "sqlite", and schema is [InboxConfig.Schema].
+func Migrations(dialect, schema string) ([]string, error) {
+	s, err := sqldb.NewSchema(sqldb.Dialect(dialect), schema)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	return s.Scripts(migrations), nil
+}

@@ -1,0 +1,137 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"hash/fnv"
+	"time"
+)
+
+// migrateTimeout bounds a migration, with its wait for other processes.
+const migrateTimeout = time.Minute
+
+// Migrations are the steps that make one package's tables. Packages share a
+// schema, and each has its own version in the table "formats".
+type Migrations struct {
+	Package string
+	// Steps[n] leads to version n+1. A step that has been released never changes.
+	Steps []Statement
+}
+
+var createFormats = Statement{Postgres: `CREATE TABLE IF NOT EXISTS {formats} (
+	package text PRIMARY KEY,
+	version integer NOT NULL
+);
+`}
+
+// Scripts returns the plain SQL of each step, for the user's own tool.
+func (s Schema) Scripts(m Migrations) []string {
+	scripts := make([]string, len(m.Steps))
+	for i := range scripts {
+		scripts[i] = s.script(m, i+1)
+	}
+	if s.Dialect == Postgres {
+		scripts[0] = s.createSchema() + scripts[0]
+	}
+	return scripts
+}
+
+func (s Schema) createSchema() string { return "CREATE SCHEMA IF NOT EXISTS " + quote(s.name) + ";\n" }
+
+func (s Schema) script(m Migrations, version int) string {
+	step := s.SQL(m.Steps[version-1]) + "\n"
+	if version == 1 {
+		record := fmt.Sprintf("INSERT INTO {formats} (package, version) VALUES ('%s', 1);\n", m.Package)
+		return s.SQL(createFormats) + step + s.SQL(Statement{Postgres: record})
+	}
+	record := fmt.Sprintf("UPDATE {formats} SET version = %d WHERE package = '%s';\n", version, m.Package)
+	return step + s.SQL(Statement{Postgres: record})
+}
+
+// Migrate brings m's tables up to date, in one transaction. Any number of
+// processes may call it at once. If the tables are current it only reads, so
+// it then needs no right to create anything. With checkOnly it fails rather
+// than change them. A newer format is refused, and left untouched.
+func (db *DB[T]) Migrate(ctx context.Context, m Migrations, checkOnly bool) error {
+	ctx, cancel := context.WithTimeout(ctx, migrateTimeout)
+	defer cancel()
+	err := whileBusy(ctx, func() error {
+		version, err := db.version(ctx, db.driver, m)
+		switch {
+		case err != nil || version == len(m.Steps):
+			return err
+		case checkOnly:
+			return fmt.Errorf("they are at version %d, and must be migrated to %d", version, len(m.Steps))
+		}
+		return db.upgrade(ctx, m)
+	})
+	if err != nil {
+		return fmt.Errorf("the %s tables in schema %q: %w", m.Package, db.name, err)
+	}
+	return nil
+}
+
+// upgrade needs no lock of its own on SQLite, where the loser of a race gets
+// SQLITE_BUSY and starts again.
+func (db *DB[T]) upgrade(ctx context.Context, m Migrations) error {
+	tx, err := db.begin(ctx, sql.LevelReadCommitted)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx)
+	if db.Dialect == Postgres {
+		if err := db.lockSchema(ctx, tx); err != nil {
+			return err
+		}
+	}
+	version, err := db.version(ctx, tx, m)
+	if err != nil {
+		return err
+	}
+	for version++; version <= len(m.Steps); version++ {
+		if _, err := tx.Exec(ctx, db.script(m, version)); err != nil {
+			return fmt.Errorf("migrating to version %d: %w", version, err)
+		}
+	}
+	return tx.Commit(ctx)
+}
+
+// lockSchema keeps other migrations out until the transaction ends, and makes
+// the schema if need be.
+func (s Schema) lockSchema(ctx context.Context, tx Querier) error {
+	key := fnv.New64a()
+	key.Write([]byte("lanemq migration " + s.name))
+	if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", int64(key.Sum64())); err != nil {
+		return err
+	}
+	// IF NOT EXISTS alone would need the right to create schemas, even for one that exists.
+	var found int
+	err := tx.Query(ctx, Into(&found), "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = $1", s.name)
+	if err == nil && found == 0 {
+		_, err = tx.Exec(ctx, s.createSchema())
+	}
+	return err
+}
+
+// version is 0 before the first migration.
+func (s Schema) version(ctx context.Context, q Querier, m Migrations) (int, error) {
+	var found, version int
+	err := q.Query(ctx, Into(&found), s.SQL(Statement{
+		Postgres: "SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = $1 AND tablename = 'formats'",
+		SQLite:   "SELECT 1 FROM sqlite_master WHERE name = $1 || '_formats' COLLATE NOCASE",
+	}), s.name)
+	if err != nil || found == 0 {
+		return 0, err
+	}
+	err = q.Query(ctx, Into(&version), s.SQL(Statement{Postgres: "SELECT version FROM {formats} WHERE package = $1"}), m.Package)
+	switch {
+	case err != nil:
+		return 0, err
+	case version > len(m.Steps):
+		return 0, fmt.Errorf("they have the newer format %d, and this program knows up to %d; upgrade it", version, len(m.Steps))
+	case version < 0:
+		return 0, fmt.Errorf("they have the impossible format %d", version)
+	}
+	return version, nil
+}

@@ -1,0 +1,58 @@
+package txn
+
+import (
+	"context"
+
+	"github.com/lanemq/lanemq"
+)
+
+// maxDecisions bounds the decisions in the background. At the limit, Run waits
+// for its own.
+const maxDecisions = 4096
+
+// decide tells the broker how a transaction ended, if that is known. A failure
+// costs only time, because a check-back reaches the same verdict. The caller is
+// counted in p.sending.
+func (p *Producer[T]) decide(prepared *lanemq.Transaction, verdict lanemq.Verdict) {
+	if verdict == lanemq.VerdictUnknown {
+		return
+	}
+	// Without the messages, which a wait for the broker would keep in memory.
+	halves := &lanemq.Transaction{ID: prepared.ID, Partitions: prepared.Partitions}
+	tell := p.commitHalves
+	if verdict == lanemq.VerdictRollback {
+		tell = p.rollBackHalves
+	}
+	select {
+	case p.decisionSlots <- struct{}{}:
+		p.sending.Go(func() {
+			tell(p.ctx, halves)
+			<-p.decisionSlots
+		})
+	default:
+		tell(p.ctx, halves)
+	}
+}
+
+func (p *Producer[T]) commitHalves(ctx context.Context, halves *lanemq.Transaction) {
+	if err := p.halves.Commit(ctx, halves); err != nil {
+		p.cfg.Logger.Warn("committing halves failed; they are left to a check-back", "transaction", halves.ID, "error", err)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.closed {
+			p.undecided++
+		}
+		return
+	}
+	select {
+	case p.settled <- halves.ID:
+	default: // left to a sweep
+	}
+}
+
+func (p *Producer[T]) rollBackHalves(ctx context.Context, halves *lanemq.Transaction) {
+	// After a failed Prepare there is often nothing to find.
+	if err := p.halves.Rollback(ctx, halves); err != nil {
+		p.cfg.Logger.Debug("rolling halves back failed; any that exist are left to a check-back", "transaction", halves.ID, "error", err)
+	}
+}
