@@ -1,0 +1,109 @@
+package lanemill
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/dedup"
+	"github.com/lanemq/lanemq/txn"
+)
+
+var errHandlerNacked = errors.New("lanemill: the handler nacked the message")
+
+// InboxConfig configures an [InboxMiddleware]. T is pgx.Tx or *sql.Tx.
+type InboxConfig[T any] struct {
+	// Inbox is required.
+	Inbox *dedup.Inbox[T]
+	// Producer, which must use the inbox's database, lets handlers send within
+	// their transaction: by returning messages, or through a [TxnPublisher].
+	// Default: a handler that returns messages rolls back with an error.
+	Producer *txn.Producer[T]
+	// Key and Unordered are those of [PublisherConfig], for returned messages.
+	Key       KeyFunc
+	Unordered bool
+}
+
+type txKey struct{}
+
+// TxFromContext returns the transaction of a handler that runs under an
+// [InboxMiddleware], from its message's context. T is pgx.Tx or *sql.Tx.
+func TxFromContext[T any](ctx context.Context) (T, bool) {
+	tx, ok := ctx.Value(txKey{}).(T)
+	return tx, ok
+}
+
+// InboxMiddleware runs each handler in a transaction, unless its group has
+// handled the message before, so that what it writes through [TxFromContext]
+// takes effect exactly once. The messages must come from a [Subscriber].
+//
+// The router would publish a handler's returned messages after the commit, and
+// if that failed, the next delivery would be "already seen" and they would be
+// lost. So the middleware sends them itself, within the transaction, to the
+// handler's publish topic. The handler's own publisher is not used.
+//
+// Add Retry, PoisonQueue and whatever else swallows errors before it, so that
+// they run outside the transaction.
+func InboxMiddleware[T any](cfg InboxConfig[T]) (message.HandlerMiddleware, error) {
+	if cfg.Inbox == nil {
+		return nil, invalidf("InboxConfig.Inbox is nil")
+	}
+	returned := NewTxnPublisher(TxnPublisherConfig{Key: cfg.Key, Unordered: cfg.Unordered})
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		h := inboxHandler[T]{inbox: cfg.Inbox, producer: cfg.Producer, returned: returned, next: next}
+		return func(msg *message.Message) ([]*message.Message, error) { return nil, h.handle(msg) }
+	}, nil
+}
+
+type inboxHandler[T any] struct {
+	inbox    *dedup.Inbox[T]
+	producer *txn.Producer[T]
+	returned *TxnPublisher
+	next     message.HandlerFunc
+}
+
+func (h inboxHandler[T]) handle(msg *message.Message) error {
+	delivery, ok := DeliveryFromContext(msg.Context())
+	if !ok {
+		return invalidf("the inbox needs message %q to keep the context that a lanemill.Subscriber gave it", msg.UUID)
+	}
+	if h.producer == nil {
+		return h.inbox.Handler(func(ctx context.Context, tx T, _ *lanemq.Delivery) error {
+			return h.callNext(ctx, tx, nil, msg)
+		})(msg.Context(), delivery)
+	}
+	return txn.Run(msg.Context(), h.producer, func(ctx context.Context, tx T, out *txn.Messages) error {
+		if first, err := h.inbox.Record(ctx, tx, delivery); err != nil || !first {
+			return err
+		}
+		return h.callNext(ctx, tx, out, msg)
+	}, txn.Isolation(h.inbox.Isolation()))
+}
+
+// callNext gives the handler a stand-in for msg. Its Ack then cannot confirm the
+// message before the commit, and a retry does not inherit a spent context.
+func (h inboxHandler[T]) callNext(ctx context.Context, tx T, out *txn.Messages, msg *message.Message) error {
+	standIn := message.NewMessageWithContext(context.WithValue(ctx, txKey{}, tx), msg.UUID, msg.Payload)
+	standIn.Metadata = msg.Metadata
+	returned, err := h.next(standIn)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-standIn.Nacked():
+		return errHandlerNacked
+	default:
+	}
+	topic := message.PublishTopicFromCtx(ctx)
+	switch {
+	case len(returned) == 0:
+		return nil
+	case topic == "":
+		return message.ErrOutputInNoPublisherHandler
+	case out == nil:
+		return invalidf("the handler returned messages, which the inbox can send only with InboxConfig.Producer")
+	}
+	return h.returned.Bind(out).Publish(topic, returned...)
+}
