@@ -1,0 +1,101 @@
+package journal
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Index is what a segment's lanes and retention need without its payloads:
+// each message's key and sub-key, and each batch's size. It is written once,
+// when the segment closes. Its zero value is empty.
+//
+// After the envelope come the segment's ID and the number of batches; each
+// batch's message count and bytes; and each message's key and sub-key, after
+// their 16-bit lengths.
+type Index struct {
+	Batches []BatchSize
+
+	lanes  strings.Builder
+	starts []uint32
+}
+
+// BatchSize describes one batch of a segment.
+type BatchSize struct {
+	Count, Bytes uint32
+}
+
+const (
+	indexHeaderBytes = 8 + 4
+	batchSizeBytes   = 4 + 4
+	laneHeaderBytes  = 2 + 2
+)
+
+// AddLane notes the next message's key and sub-key.
+func (x *Index) AddLane(key, subKey []byte) {
+	x.starts = append(x.starts, uint32(x.lanes.Len()))
+	var lengths [laneHeaderBytes]byte
+	le.PutUint16(lengths[:], uint16(len(key)))
+	le.PutUint16(lengths[2:], uint16(len(subKey)))
+	x.lanes.Write(lengths[:])
+	x.lanes.Write(key)
+	x.lanes.Write(subKey)
+}
+
+// Count is the number of messages.
+func (x *Index) Count() int { return len(x.starts) }
+
+// Lane returns the ith message's key and sub-key, as slices of the index.
+func (x *Index) Lane(i int) (key, subKey string) {
+	s := x.lanes.String()[x.starts[i]:]
+	keyBytes, subKeyBytes := laneLengths(s)
+	s = s[laneHeaderBytes:]
+	return s[:keyBytes], s[keyBytes:][:subKeyBytes]
+}
+
+func laneLengths(s string) (key, subKey int) {
+	return int(s[0]) | int(s[1])<<8, int(s[2]) | int(s[3])<<8
+}
+
+// Encode returns the index of the given segment as it is stored.
+func (x *Index) Encode(segment uint64) []byte {
+	data := make([]byte, envelopeBytes, envelopeBytes+indexHeaderBytes+len(x.Batches)*batchSizeBytes+x.lanes.Len())
+	data = le.AppendUint32(le.AppendUint64(data, segment), uint32(len(x.Batches)))
+	for _, batch := range x.Batches {
+		data = le.AppendUint32(le.AppendUint32(data, batch.Count), batch.Bytes)
+	}
+	data = append(data, x.lanes.String()...)
+	sealEnvelope(data)
+	return data
+}
+
+// DecodeIndex checks and reads the index of the given segment.
+func DecodeIndex(segment uint64, data []byte) (*Index, error) {
+	what := fmt.Sprintf("the index of segment %d", segment)
+	body, _, err := openEnvelope(what, data)
+	if err != nil {
+		return nil, err
+	}
+	if len(body) < indexHeaderBytes || le.Uint64(body) != segment ||
+		uint64(le.Uint32(body[8:]))*batchSizeBytes > uint64(len(body)-indexHeaderBytes) {
+		return nil, Corruptf("%s has a wrong header", what)
+	}
+	x := &Index{Batches: make([]BatchSize, le.Uint32(body[8:]))}
+	body = body[indexHeaderBytes:]
+	var count uint64
+	for i := range x.Batches {
+		x.Batches[i] = BatchSize{Count: le.Uint32(body), Bytes: le.Uint32(body[4:])}
+		count += uint64(x.Batches[i].Count)
+		body = body[batchSizeBytes:]
+	}
+	x.lanes.Write(body)
+	lanes, at := x.lanes.String(), 0
+	for at+laneHeaderBytes <= len(lanes) {
+		x.starts = append(x.starts, uint32(at))
+		key, subKey := laneLengths(lanes[at:])
+		at += laneHeaderBytes + key + subKey
+	}
+	if at != len(lanes) || count != uint64(len(x.starts)) {
+		return nil, Corruptf("the parts of %s do not add up", what)
+	}
+	return x, nil
+}

@@ -1,0 +1,150 @@
+package partition
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// admission sorts one request's messages into stored and refused. A plain
+// message is judged alone and a half as a whole, so a bad one fails no other.
+type admission struct {
+	p      *Partition
+	record *journal.Append
+	// room is how many more messages the fullest group takes.
+	room    int
+	fullest *group
+	// refusedKeys keeps later messages from overtaking a refused one.
+	refusedKeys  map[string]bool
+	transactions map[uuid.UUID]bool
+	full, behind *wire.Error
+}
+
+// append journals a new request, and fills in its answer.
+func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest) {
+	a := admission{p: p, record: &journal.Append{Producer: answer}, room: math.MaxInt}
+	for _, g := range p.groups {
+		// A new group that reads far back must not stop the topic's producers.
+		if room := p.cfg.MaxBacklog - g.backlog; g.waitsFor == 0 && room < a.room {
+			a.room, a.fullest = room, g
+		}
+	}
+	messages, prepares := request.GetMessages(), request.GetPrepares()
+	for i := 0; i < len(messages); {
+		var prepare *wire.Prepare
+		n := 1
+		if len(prepares) > 0 && int(prepares[0].GetFirst()) == i {
+			prepare, prepares = prepares[0], prepares[1:]
+			n = int(prepare.GetCount())
+		}
+		if err := a.check(messages[i:i+n], prepare); err != nil {
+			answer.Refused = addRefusal(answer.Refused, i, n, err)
+			a.refuseKeys()
+		} else {
+			a.admit(messages[i:i+n], prepare)
+		}
+		clear(p.views)
+		i += n
+	}
+
+	p.record(&journal.Record{Kind: &journal.Record_Append{Append: a.record}})
+	for _, h := range a.record.GetHalves() {
+		p.watchHalf(p.halves[storedID(h.GetTransaction())])
+	}
+	if p.writes.open.MessageBytes() >= batchBytes {
+		p.seal()
+	}
+}
+
+// check leaves the messages' views in p.views.
+func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error {
+	p := a.p
+	p.views = p.views[:0]
+	var refusal *wire.Error
+	size := 0
+	for _, message := range messages {
+		view, err := wire.CheckMessage(message)
+		p.views = append(p.views, view)
+		refusal, size = cmp.Or(refusal, err), size+len(message)
+	}
+	if refusal == nil && prepare != nil {
+		refusal = a.checkPrepare(prepare, size)
+	}
+	if refusal != nil {
+		return refusal
+	}
+	if len(messages) > a.room {
+		if a.full == nil {
+			a.full = fullf("group %s would pass its limit of %d unconfirmed messages", a.fullest.name, p.cfg.MaxBacklog)
+		}
+		return a.full
+	}
+	for i := 0; i < len(p.views) && len(a.refusedKeys) > 0; i++ {
+		if a.refusedKeys[string(p.views[i].Key)] {
+			return a.behind
+		}
+	}
+	return nil
+}
+
+func (a *admission) checkPrepare(prepare *wire.Prepare, size int) *wire.Error {
+	p := a.p
+	id, err := toID("transaction", prepare.GetTransaction())
+	if err == nil && len(prepare.GetDatabase()) > 0 {
+		_, err = toID("database", prepare.GetDatabase())
+	}
+	if err = cmp.Or(err, wire.CheckName("producer group", prepare.GetProducerGroup())); err != nil {
+		return err
+	}
+	_, decided := p.decisions.committed[id]
+	switch {
+	case size > wire.MaxHalfBytes:
+		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "the half has %d bytes; the limit is %d", size, wire.MaxHalfBytes)
+	case decided || p.halves[id] != nil || a.transactions[id]:
+		return wire.Errorf(wire.Code_CODE_DECIDED, "transaction %s has been prepared before", id)
+	case len(p.undecided)+int(a.record.GetCount())+int(prepare.GetCount()) > maxUndecided:
+		return fullf("the partition would pass its limit of %d undecided messages", maxUndecided)
+	}
+	return nil
+}
+
+func (a *admission) refuseKeys() {
+	if a.refusedKeys == nil {
+		a.refusedKeys = map[string]bool{}
+		a.behind = wire.Errorf(wire.Code_CODE_BEHIND_REFUSED, "an earlier message of the same key was refused")
+	}
+	for i := range a.p.views {
+		if key := a.p.views[i].Key; len(key) > 0 {
+			a.refusedKeys[string(key)] = true
+		}
+	}
+}
+
+func (a *admission) admit(messages [][]byte, prepare *wire.Prepare) {
+	p := a.p
+	p.writes.open.AddMessages(messages)
+	index := p.openSegment().index
+	for i := range p.views {
+		index.AddLane(p.views[i].Key, p.views[i].SubKey)
+	}
+	if prepare != nil {
+		h := &journal.Half{
+			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),
+			FirstOffset: p.nextOffset + uint64(a.record.GetCount()),
+		}
+		for i := range p.views {
+			h.Lanes = append(h.Lanes, &journal.Lane{Key: string(p.views[i].Key), SubKey: string(p.views[i].SubKey)})
+		}
+		a.record.Halves = append(a.record.Halves, h)
+		if a.transactions == nil {
+			a.transactions = map[uuid.UUID]bool{}
+		}
+		a.transactions[storedID(h.GetTransaction())] = true
+	}
+	a.record.Count += uint32(len(messages))
+	a.room -= len(messages)
+}

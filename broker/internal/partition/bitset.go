@@ -1,0 +1,53 @@
+package partition
+
+import "math/bits"
+
+// bitset grows as bits are set. Those past its end are clear.
+type bitset []uint64
+
+func (b bitset) has(i int) bool { return i/64 < len(b) && b[i/64]&(1<<(i%64)) != 0 }
+
+func (b *bitset) set(i int) {
+	for i/64 >= len(*b) {
+		*b = append(*b, 0)
+	}
+	(*b)[i/64] |= 1 << (i % 64)
+}
+
+// unset reports whether the bit was set.
+func (b bitset) unset(i int) bool {
+	was := b.has(i)
+	if was {
+		b[i/64] &^= 1 << (i % 64)
+	}
+	return was
+}
+
+func (b bitset) anyIn(from, to int) bool {
+	for i := from; i < to; i++ {
+		if b.has(i) {
+			return true
+		}
+	}
+	return false
+}
+
+func (b bitset) count() int {
+	n := 0
+	for _, word := range b {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+// inverse has those of the first n bits that b has not.
+func (b bitset) inverse(n int) bitset {
+	inverse := make(bitset, (n+63)/64)
+	for i := range inverse {
+		inverse[i] = ^uint64(0) >> max(64*(i+1)-n, 0)
+		if i < len(b) {
+			inverse[i] &^= b[i]
+		}
+	}
+	return inverse
+}

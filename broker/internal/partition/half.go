@@ -1,0 +1,159 @@
+package partition
+
+import (
+	"container/list"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/internal/backoff"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// maxUndecided refuses further halves. Plain messages and decisions go on.
+const maxUndecided = 1_000_000
+
+// half is an undecided transaction. It waits on its timer, then in its
+// producer group's due list, then for a checker's answer, and so round again
+// for as long as it takes: it is never dropped.
+type half struct {
+	*journal.Half
+	checks  int // how often it has fallen due
+	timer   *timer
+	waiting *list.Element
+}
+
+// decidedHalf holds its lanes until its decision is durable.
+type decidedHalf struct {
+	*journal.Half
+	commit bool
+}
+
+func (p *Partition) putHalf(record *journal.Half) {
+	id := storedID(record.GetTransaction())
+	p.halves[id] = &half{Half: record}
+	p.checkpoint.put(halfKey(id), func() *journal.Chunk {
+		return &journal.Chunk{Kind: &journal.Chunk_Half{Half: record}}
+	})
+}
+
+// watchHalf holds h's messages back, and schedules its first check-back.
+func (p *Partition) watchHalf(h *half) {
+	for i := range h.GetLanes() {
+		p.undecided[h.GetFirstOffset()+uint64(i)] = struct{}{}
+	}
+	p.scheduleCheck(h, p.cfg.CheckAfter)
+}
+
+func (p *Partition) scheduleCheck(h *half, delay time.Duration) {
+	h.timer = p.after(delay, func() {
+		if h.checks++; h.checks == 1 {
+			p.inDoubt++
+		}
+		name := h.GetProducerGroup()
+		if p.due[name] == nil {
+			p.due[name] = list.New()
+			p.newlyDue = append(p.newlyDue, name)
+		}
+		h.timer, h.waiting = nil, p.due[name].PushBack(h)
+	})
+}
+
+func (p *Partition) unlist(h *half) {
+	if h.waiting == nil {
+		return
+	}
+	name := h.GetProducerGroup()
+	p.due[name].Remove(h.waiting)
+	if h.waiting = nil; p.due[name].Len() == 0 {
+		delete(p.due, name)
+	}
+}
+
+// TakeNewlyDue returns the producer groups for which NextCheck has begun to
+// return questions since the last call.
+func (p *Partition) TakeNewlyDue() []string {
+	names := p.newlyDue
+	p.newlyDue = nil
+	return names
+}
+
+// NextCheck returns a question for a member of the producer group, or nil.
+// The caller must pass an answer to Answer, if only "unknown".
+func (p *Partition) NextCheck(producerGroup string) *wire.CheckBackResponse {
+	due := p.due[producerGroup]
+	if due == nil {
+		return nil
+	}
+	h := due.Front().Value.(*half)
+	p.unlist(h)
+	first := h.GetLanes()[0]
+	return &wire.CheckBackResponse{
+		Transaction: h.GetTransaction(), Database: h.GetDatabase(), Key: first.GetKey(), SubKey: first.GetSubKey(),
+	}
+}
+
+// Answer takes a checker's verdict. It is ignored if a decision came first.
+func (p *Partition) Answer(transaction uuid.UUID, verdict wire.Verdict) {
+	h := p.halves[transaction]
+	switch {
+	case h == nil:
+	case verdict == wire.Verdict_VERDICT_COMMIT || verdict == wire.Verdict_VERDICT_ROLLBACK:
+		p.decideHalf(h, verdict == wire.Verdict_VERDICT_COMMIT)
+	case h.timer == nil && h.waiting == nil:
+		policy := backoff.Policy{Min: p.cfg.CheckAfter, Max: p.cfg.MaxCheckInterval}
+		p.scheduleCheck(h, policy.Delay(h.checks, p.cfg.Jitter()))
+	}
+}
+
+// decide journals a decision once. A repeat succeeds, and the opposite fails.
+func (p *Partition) decide(d *wire.Decision) *wire.Error {
+	id, err := toID("transaction", d.GetTransaction())
+	if err != nil {
+		return err
+	}
+	commit := d.GetVerdict() == wire.Verdict_VERDICT_COMMIT
+	if !commit && d.GetVerdict() != wire.Verdict_VERDICT_ROLLBACK {
+		return invalidf("a decision must commit or roll back")
+	}
+	if h := p.halves[id]; h != nil {
+		p.decideHalf(h, commit)
+		return nil
+	}
+	switch committed, known := p.decisions.committed[id]; {
+	case !known:
+		return wire.Errorf(wire.Code_CODE_NOT_FOUND, "transaction %s was never prepared here, or was decided long ago", id)
+	case committed == commit:
+		return nil
+	case committed:
+		return wire.Errorf(wire.Code_CODE_DECIDED, "transaction %s has been committed", id)
+	default:
+		return wire.Errorf(wire.Code_CODE_DECIDED, "transaction %s has been rolled back", id)
+	}
+}
+
+func (p *Partition) decideHalf(h *half, commit bool) {
+	p.timers.cancel(h.timer)
+	p.unlist(h)
+	if h.checks > 0 {
+		p.inDoubt--
+	}
+	p.record(&journal.Record{Kind: &journal.Record_Decide{Decide: &journal.Decision{Transaction: h.GetTransaction(), Commit: commit}}})
+	p.writes.decided = append(p.writes.decided, decidedHalf{Half: h.Half, commit: commit})
+}
+
+// releaseHalf lets the lanes act on a decision that has become durable.
+func (p *Partition) releaseHalf(h decidedHalf) {
+	for i, lane := range h.GetLanes() {
+		offset := h.GetFirstOffset() + uint64(i)
+		delete(p.undecided, offset)
+		for _, g := range p.groups {
+			if h.commit {
+				g.lanes.Unblock(laneOf(lane), offset)
+			} else {
+				g.lanes.Remove(laneOf(lane), offset)
+			}
+		}
+	}
+}

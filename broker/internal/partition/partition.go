@@ -1,0 +1,142 @@
+// Package partition is the state machine of one partition. Commands, clock
+// readings and the store's results go in; writes and answers come out. It does
+// no I/O and starts no goroutine, so a test can replay any history from a seed.
+package partition
+
+import (
+	"container/list"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/internal/wire"
+	"github.com/lanemq/lanemq/ordering"
+)
+
+// Config is a partition's settings. Every field is required.
+type Config struct {
+	// Retention and RetentionBytes say how long confirmed messages stay.
+	Retention      time.Duration
+	RetentionBytes int64
+	// MaxBacklog refuses messages while a group owes this many.
+	MaxBacklog int
+	// CheckAfter is the wait before a half's first check-back. Later waits
+	// double up to MaxCheckInterval.
+	CheckAfter, MaxCheckInterval time.Duration
+	// SegmentMessages is how many messages may come between two checkpoints.
+	SegmentMessages int
+	// Jitter returns a random number in [0, 1).
+	Jitter func() float64
+}
+
+// Partition is not safe for concurrent use.
+//
+// Its state has two parts. The journaled part is a fold of the journal's
+// records (apply.go), and a checkpoint is a copy of it. The rest, such as
+// lanes, runs and timers, is rebuilt from that at every start.
+//
+// A command changes the journaled part at once, before its record is written,
+// so that the next command sees it and many can share one write. What keeps
+// this safe is that nothing leaves early. The caller holds each answer back
+// until the write after Sync is durable, and lanes learn of messages and
+// decisions only in Durable. If a write fails, the caller drops the whole
+// Partition and loads another, exactly as after a crash.
+type Partition struct {
+	id, epoch uint64
+	cfg       Config
+	// now is the partition's time, in nanoseconds since 1970.
+	now int64
+
+	// The journaled state.
+	last       position // of the latest sealed batch
+	nextOffset uint64
+	segments   []*segment // the last is open
+	bytes      uint64     // of all stored batches
+	producers  map[uuid.UUID]*producer
+	halves     map[uuid.UUID]*half
+	decisions  decisions
+	groups     []*group // by ID
+	groupNames map[string]*group
+
+	checkpoint checkpoint
+	writes     writes
+	timers     timers
+	// undecided has the offsets of the halves whose decision is not yet durable.
+	undecided map[uint64]struct{}
+	// due has the halves to ask about, by producer group, and newlyDue the
+	// producer groups that the caller has not been told of.
+	due      map[string]*list.List
+	newlyDue []string
+	inDoubt  int
+	// behind has the groups whose lanes wait for a segment's index, and
+	// untrimmed the segments whose retention does.
+	behind    []*group
+	untrimmed []*segment
+	views     []wire.View // scratch space for Produce
+}
+
+// position is where a journal ends.
+type position struct {
+	sequence, nextOffset, checksum uint64
+}
+
+// Now returns the partition's time. While loading it is that of the journal.
+func (p *Partition) Now() int64 { return p.now }
+
+// Advance moves the partition's time forward, and does what has fallen due.
+// Call it before each command, and at each Deadline.
+func (p *Partition) Advance(now int64) {
+	p.now = max(p.now, now)
+	p.timers.fire(p.now)
+}
+
+// Deadline is the time at which something next falls due.
+func (p *Partition) Deadline() int64 { return p.timers.next() }
+
+func (p *Partition) after(delay time.Duration, do func()) *timer {
+	return p.timers.add(p.now+int64(delay), do)
+}
+
+// Status describes the partition, with changes that are not yet durable.
+func (p *Partition) Status() *wire.PartitionStatus {
+	status := &wire.PartitionStatus{
+		NextOffset: p.nextOffset, JournalBytes: p.bytes, Undecided: uint64(len(p.halves)), InDoubt: uint64(p.inDoubt),
+	}
+	for _, g := range p.groups {
+		status.Groups = append(status.Groups, &wire.GroupStatus{
+			Name: g.name, Backlog: uint64(g.backlog), Failing: uint64(len(g.failures)), Consumers: uint32(len(g.members)),
+		})
+	}
+	return status
+}
+
+// toID reads a producer's, consumer's or transaction's ID.
+func toID(what string, b []byte) (uuid.UUID, *wire.Error) {
+	if len(b) != len(uuid.Nil) {
+		return uuid.Nil, invalidf("the %s's ID has %d bytes, not 16", what, len(b))
+	}
+	return uuid.UUID(b), nil
+}
+
+// storedID reads an ID that was checked before it was journaled.
+func storedID(b []byte) (id uuid.UUID) {
+	copy(id[:], b)
+	return id
+}
+
+func invalidf(format string, args ...any) *wire.Error {
+	return wire.Errorf(wire.Code_CODE_INVALID, format, args...)
+}
+
+func fullf(format string, args ...any) *wire.Error {
+	return wire.Errorf(wire.Code_CODE_FULL, format, args...)
+}
+
+func unavailablef(format string, args ...any) *wire.Error {
+	return wire.Errorf(wire.Code_CODE_UNAVAILABLE, format, args...)
+}
+
+func laneOf(stored *journal.Lane) ordering.Lane {
+	return ordering.Lane{Key: stored.GetKey(), SubKey: stored.GetSubKey()}
+}

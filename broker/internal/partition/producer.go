@@ -1,0 +1,111 @@
+package partition
+
+import (
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+const (
+	// producerMemory is how long a silent producer's last answer is kept.
+	producerMemory = time.Hour
+	// maxProducers keeps a new producer waiting until an old one is forgotten.
+	maxProducers = 100_000
+)
+
+// producer is a producer's latest request with messages. It sends the next
+// only after it has the answer, so no earlier answer is ever needed again.
+type producer struct {
+	*journal.Producer
+	seen int64
+}
+
+func (p *Partition) putProducer(record *journal.Producer) {
+	id := storedID(record.GetId())
+	p.producers[id] = &producer{Producer: record, seen: p.now}
+	p.checkpoint.put(producerKey(id), func() *journal.Chunk {
+		return &journal.Chunk{Kind: &journal.Chunk_Producer{Producer: record}}
+	})
+}
+
+func (p *Partition) forgetProducers() {
+	for id, known := range p.producers {
+		if p.now-known.seen >= int64(producerMemory) {
+			delete(p.producers, id)
+			p.checkpoint.drop(producerKey(id))
+		}
+	}
+}
+
+// Produce takes a producer's request. The caller holds the response back until
+// all before it is durable. An error ends the stream, and has changed nothing.
+func (p *Partition) Produce(id uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, *wire.Error) {
+	if err := checkShape(request); err != nil {
+		return nil, err
+	}
+	response := &wire.ProduceResponse{}
+	if len(request.GetMessages()) > 0 {
+		answer, err := p.answer(id, request)
+		if err != nil {
+			return nil, err
+		}
+		response.FirstOffset, response.RefusedMessages = answer.GetFirstOffset(), answer.GetRefused()
+	}
+	// Decisions can be repeated safely, so they need no sequence number.
+	for i, decision := range request.GetDecisions() {
+		if err := p.decide(decision); err != nil {
+			response.RefusedDecisions = addRefusal(response.RefusedDecisions, i, 1, err)
+		}
+	}
+	return response, nil
+}
+
+func checkShape(request *wire.ProduceRequest) *wire.Error {
+	count := len(request.GetMessages())
+	if max(count, len(request.GetDecisions())) > wire.MaxFrameMessages {
+		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "a request may have %d messages and as many decisions", wire.MaxFrameMessages)
+	}
+	var end uint64
+	for _, prepare := range request.GetPrepares() {
+		first, n := uint64(prepare.GetFirst()), uint64(prepare.GetCount())
+		if first < end || n == 0 || first+n > uint64(count) {
+			return invalidf("each prepare must cover messages of the request, after those of the one before")
+		}
+		end = first + n
+	}
+	return nil
+}
+
+// answer stores a request's messages, unless it is a resend.
+func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest) (*journal.Producer, *wire.Error) {
+	known, sequence := p.producers[id], request.GetSequence()
+	switch {
+	case known != nil && sequence == known.GetSequence():
+		known.seen = p.now
+		return known.Producer, nil
+	case known != nil && sequence < known.GetSequence():
+		return nil, invalidf("request %d comes after request %d", sequence, known.GetSequence())
+	case known == nil && request.GetAgeMs() > uint64((producerMemory/2).Milliseconds()):
+		unknown := wire.Errorf(wire.Code_CODE_UNKNOWN_OUTCOME, "the request was first sent too long ago to tell whether it was stored")
+		return &journal.Producer{Refused: addRefusal(nil, 0, len(request.GetMessages()), unknown)}, nil
+	case known == nil && len(p.producers) >= maxProducers:
+		return nil, unavailablef("the partition has had %d producers in the last %v", maxProducers, producerMemory)
+	}
+	answer := &journal.Producer{Id: id[:], Sequence: sequence, FirstOffset: p.nextOffset}
+	p.append(answer, request)
+	return answer, nil
+}
+
+// addRefusal joins neighbours that are refused with the same error.
+func addRefusal(refusals []*wire.Refusal, first, count int, err *wire.Error) []*wire.Refusal {
+	if n := len(refusals); n > 0 {
+		if last := refusals[n-1]; last.GetError() == err && int(last.GetFirst()+last.GetCount()) == first {
+			last.Count += uint32(count)
+			return refusals
+		}
+	}
+	return append(refusals, &wire.Refusal{First: uint32(first), Count: uint32(count), Error: err})
+}

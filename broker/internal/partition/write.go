@@ -1,0 +1,129 @@
+package partition
+
+import (
+	"time"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/broker/internal/store"
+)
+
+const (
+	// batchBytes seals a batch, because reading one message reads all of its batch.
+	batchBytes = 256 << 10
+	// confirmDelay is how long confirms wait for another write to ride in. One
+	// of their own would keep the next publish waiting behind its fsync.
+	confirmDelay = 20 * time.Millisecond
+)
+
+// writes is the records on their way to the store: open, sealed, in flight, durable.
+type writes struct {
+	open       journal.Builder
+	confirming []*group // those with confirms for the open batch
+	confirmDue *timer
+	sealed     []*journal.Batch
+	deletes    []store.Range
+	wanted     bool
+	// decided has the halves whose decisions are in open or sealed batches.
+	decided []decidedHalf
+
+	inFlight struct {
+		last    position
+		decided []decidedHalf
+		closed  *segment // if the write has a checkpoint
+	}
+	durable position
+}
+
+// WantsWrite reports whether the caller should call Take soon.
+func (p *Partition) WantsWrite() bool { return p.writes.wanted }
+
+// Sync asks for every change so far to be written. It reports whether that
+// needs another Take; if not, the write in flight, if any, has them all.
+func (p *Partition) Sync() bool {
+	p.writes.wanted = p.writes.wanted || len(p.writes.confirming) > 0
+	return p.writes.wanted
+}
+
+// Checkpoint asks for a checkpoint in the next write, unless nothing has changed since the last.
+func (p *Partition) Checkpoint() {
+	if p.Sync() || len(p.openSegment().index.Batches) > 0 {
+		p.checkpoint.wanted, p.writes.wanted = true, true
+	}
+}
+
+// nextSequence is the batch that will hold the latest change.
+func (p *Partition) nextSequence() uint64 {
+	if p.writes.open.Empty() && len(p.writes.confirming) == 0 {
+		return p.last.sequence
+	}
+	return p.last.sequence + 1
+}
+
+// seal ends the open batch, if it has anything.
+func (p *Partition) seal() {
+	w := &p.writes
+	for _, g := range w.confirming {
+		w.open.AddRecord(&journal.Record{Kind: &journal.Record_Confirm{Confirm: g.confirms}})
+		g.confirms = nil
+	}
+	w.confirming = w.confirming[:0]
+	p.timers.cancel(w.confirmDue)
+	if w.open.Empty() {
+		return
+	}
+	batch := w.open.Seal(journal.Header{
+		Partition: p.id, Epoch: p.epoch, Sequence: p.last.sequence + 1,
+		Previous: p.last.checksum, FirstOffset: p.last.nextOffset, Time: p.now,
+	})
+	p.addBatch(batch)
+	w.sealed = append(w.sealed, batch)
+}
+
+// addBatch makes a batch, sealed or replayed, the journal's last.
+func (p *Partition) addBatch(b *journal.Batch) {
+	p.last = position{sequence: b.Sequence, nextOffset: b.NextOffset(), checksum: b.Checksum}
+	s := p.openSegment()
+	if len(s.index.Batches) == 0 {
+		s.firstTime = b.Time
+	}
+	s.index.Batches = append(s.index.Batches, journal.BatchSize{Count: uint32(b.Count()), Bytes: uint32(len(b.Data))})
+	s.lastSequence, s.lastTime = b.Sequence, b.Time
+	s.bytes += uint64(len(b.Data))
+	p.bytes += uint64(len(b.Data))
+}
+
+// Take returns the next write, and the batches in it. The caller must not
+// Take again before it has called Durable.
+func (p *Partition) Take() (store.Write, []*journal.Batch) {
+	p.seal()
+	w := &p.writes
+	write, batches := store.Write{Partition: p.id, Epoch: p.epoch}, w.sealed
+	for _, b := range batches {
+		position := store.Position{NextOffset: b.NextOffset(), Sequence: b.Sequence}
+		write.Batches = append(write.Batches, store.Batch{Position: position, Data: b.Data})
+	}
+	w.inFlight.closed = nil
+	if p.checkpoint.wanted || p.segmentIsFull() {
+		w.inFlight.closed, write.Chunks = p.takeCheckpoint()
+		write.Deletes, w.deletes = w.deletes, nil
+	}
+	w.inFlight.last, w.inFlight.decided = p.last, w.decided
+	w.sealed, w.decided, w.wanted = nil, nil, false
+	return write, batches
+}
+
+// Durable says that the write from Take is on disk, and lets the lanes see it.
+func (p *Partition) Durable() {
+	w := &p.writes
+	w.durable = w.inFlight.last
+	for _, decided := range w.inFlight.decided {
+		p.releaseHalf(decided)
+	}
+	w.inFlight.decided = nil
+	for _, g := range p.groups {
+		p.feed(g)
+	}
+	if w.inFlight.closed != nil {
+		w.inFlight.closed.index = nil
+	}
+}

@@ -1,0 +1,107 @@
+package primary
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// Check is a question about one half. It must be answered, once.
+type Check struct {
+	Question *wire.CheckBackResponse
+	primary  *Primary
+}
+
+// Answer passes a verdict on. VERDICT_UNSPECIFIED has the half asked about again later.
+func (c Check) Answer(verdict wire.Verdict) {
+	c.primary.tell(func() { c.primary.state.Answer(uuid.UUID(c.Question.GetTransaction()), verdict) })
+}
+
+// checks brings the partitions that have halves due together with the members
+// of their producer groups. The halves wait in their partitions, so one that
+// is decided meanwhile leaves nothing behind here.
+type checks struct {
+	mu     sync.Mutex
+	groups map[string]*producerGroup
+}
+
+type producerGroup struct {
+	due     []*Primary      // each at most once
+	members []chan *Primary // those that wait, longest first, so that they take turns
+}
+
+func newChecks() *checks { return &checks{groups: map[string]*producerGroup{}} }
+
+// with runs change on a producer group, which exists only while it has anything.
+func (c *checks) with(name string, change func(*producerGroup)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g := c.groups[name]
+	if g == nil {
+		g = &producerGroup{}
+		c.groups[name] = g
+	}
+	change(g)
+	if len(g.due)+len(g.members) == 0 {
+		delete(c.groups, name)
+	}
+}
+
+// notify says that p may have a half due for the producer group.
+func (c *checks) notify(name string, p *Primary) {
+	c.with(name, func(g *producerGroup) {
+		if len(g.members) > 0 {
+			g.members[0] <- p
+			g.members = g.members[1:]
+		} else if !slices.Contains(g.due, p) {
+			g.due = append(g.due, p)
+		}
+	})
+}
+
+// wait returns a primary that was passed to notify, or nil if ctx ends.
+func (c *checks) wait(ctx context.Context, name string) *Primary {
+	member := make(chan *Primary, 1)
+	c.with(name, func(g *producerGroup) {
+		if len(g.due) > 0 {
+			member <- g.due[0]
+			g.due = g.due[1:]
+		} else {
+			g.members = append(g.members, member)
+		}
+	})
+	select {
+	case p := <-member:
+		return p
+	case <-ctx.Done():
+	}
+	c.with(name, func(g *producerGroup) {
+		g.members = slices.DeleteFunc(g.members, func(other chan *Primary) bool { return other == member })
+	})
+	if len(member) > 0 {
+		c.notify(name, <-member)
+	}
+	return nil
+}
+
+// NextCheck waits for a question that a member of the producer group can answer.
+func (s *Set) NextCheck(ctx context.Context, producerGroup string) (Check, error) {
+	for ctx.Err() == nil {
+		p := s.checks.wait(ctx, producerGroup)
+		if p == nil {
+			break
+		}
+		var question *wire.CheckBackResponse
+		p.tell(func() { question = p.state.NextCheck(producerGroup) })
+		if question != nil {
+			s.checks.notify(producerGroup, p) // it may have more
+			question.Topic = p.partition.Topic
+			return Check{Question: question, primary: p}, nil
+		}
+	}
+	return Check{}, context.Cause(ctx)
+}

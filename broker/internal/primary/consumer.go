@@ -1,0 +1,202 @@
+package primary
+
+import (
+	"context"
+	"math"
+	"sync/atomic"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/broker/internal/partition"
+	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+const (
+	// runBytes ends a run, and responseBytes a response. The message or run
+	// that passes the limit still goes in, and the frame still fits.
+	runBytes      = 256 << 10
+	responseBytes = 1 << 20
+	// readAheadBytes is how much a cache miss reads, since a backlog is mostly
+	// consumed in the order that it was written.
+	readAheadBytes = 64 << 10
+)
+
+// Consumer is one consumer's stream. One goroutine may call Report while
+// another is in Send.
+type Consumer struct {
+	primary *Primary
+	state   *partition.Consumer
+	wake    chan struct{}
+	credit  atomic.Int64 // bytes
+	left    atomic.Bool
+}
+
+// Attach takes a stream's first request. The caller must Detach when the stream ends.
+func (p *Primary) Attach(ctx context.Context, request *wire.ConsumeRequest) (*Consumer, error) {
+	c := &Consumer{primary: p, wake: make(chan struct{}, 1)}
+	c.addCredit(request)
+	err := p.doDurably(ctx, func() (refusal *wire.Error) {
+		if c.state, refusal = p.state.Attach(request.GetAttach(), func() { signal(c.wake) }); refusal != nil {
+			return refusal
+		}
+		return c.report(request)
+	})
+	if err != nil && c.state != nil {
+		c.Detach()
+	}
+	return c, err
+}
+
+// Detach ends the stream, and leaves the consumer its lease.
+func (c *Consumer) Detach() { c.primary.tell(func() { c.primary.state.Detach(c.state) }) }
+
+// Report takes a later request.
+func (c *Consumer) Report(request *wire.ConsumeRequest) error {
+	err := c.primary.do(func() *wire.Error { return c.report(request) })
+	c.addCredit(request)
+	return err
+}
+
+func (c *Consumer) report(request *wire.ConsumeRequest) *wire.Error {
+	refusal := c.primary.state.Report(c.state, request)
+	if refusal == nil && request.GetLeave() {
+		c.left.Store(true)
+	}
+	return refusal
+}
+
+func (c *Consumer) addCredit(request *wire.ConsumeRequest) {
+	more := int64(min(request.GetCreditBytes(), math.MaxInt32))
+	if more > 0 && c.credit.Add(more) <= more {
+		signal(c.wake)
+	}
+}
+
+// Send passes responses to send until the stream must end. It returns nil
+// once the consumer has left and all that it reported is durable.
+func (c *Consumer) Send(ctx context.Context, send func(*wire.ConsumeResponse) error) error {
+	p := c.primary
+	for {
+		var response *wire.ConsumeResponse
+		err := p.do(func() (refusal *wire.Error) {
+			response, refusal = p.state.Lease(c.state, c.credit.Load() > 0)
+			return refusal
+		})
+		if c.left.Load() {
+			return p.doDurably(ctx, func() *wire.Error { return nil })
+		}
+		if err != nil {
+			return err
+		}
+		if response != nil {
+			if err := c.sendRuns(ctx, response, send); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-c.wake:
+		case <-p.done:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// sendRuns fills in the runs' messages, outside the partition's lock, and
+// sends them in as many responses as they need.
+func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse, send func(*wire.ConsumeResponse) error) error {
+	r := reader{primary: c.primary}
+	for runs := response.GetRuns(); ; {
+		n := 0
+		for size := 0; n < len(runs) && size < responseBytes && c.credit.Load() > 0; n++ {
+			bytes, err := r.fill(ctx, runs[n])
+			if err != nil {
+				return err
+			}
+			size += bytes
+			c.credit.Add(-int64(bytes))
+		}
+		part := &wire.ConsumeResponse{Runs: runs[:n], Renewed: response.GetRenewed(), Durable: response.GetDurable()}
+		if runs = runs[n:]; len(runs) > 0 && c.credit.Load() <= 0 {
+			c.primary.tell(func() { c.primary.state.Return(c.state, runs) })
+			runs = nil
+		}
+		if err := send(part); err != nil || len(runs) == 0 {
+			return err
+		}
+	}
+}
+
+// reader finds messages by offset.
+type reader struct {
+	primary *Primary
+	last    *journal.Batch
+}
+
+// fill gives a run its messages, and shortens it if they are large.
+func (r *reader) fill(ctx context.Context, run *wire.Run) (bytes int, err error) {
+	run.Messages = make([][]byte, 0, len(run.GetOffsets()))
+	for _, offset := range run.GetOffsets() {
+		if bytes >= runBytes {
+			break
+		}
+		if !has(r.last, offset) {
+			if r.last, err = r.primary.batchOf(ctx, offset); err != nil {
+				return 0, err
+			}
+		}
+		message := r.last.Message(offset)
+		run.Messages = append(run.Messages, message)
+		bytes += len(message)
+	}
+	run.Offsets = run.GetOffsets()[:len(run.GetMessages())]
+	return bytes, nil
+}
+
+func has(batch *journal.Batch, offset uint64) bool {
+	return batch != nil && batch.FirstOffset <= offset && offset < batch.NextOffset()
+}
+
+func (p *Primary) batchOf(ctx context.Context, offset uint64) (*journal.Batch, error) {
+	if batch := p.set.cache.find(p.batches, offset); batch != nil {
+		return batch, nil
+	}
+	batches, err := p.readBatches(ctx, offset)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, p.set.fail(p, err)
+	}
+	if len(batches) > 0 && has(batches[0], offset) {
+		p.set.cache.add(p.batches, batches...)
+		return batches[0], nil
+	}
+	// The consumer may have lost its run, and retention have taken it since.
+	retained := false
+	p.tell(func() { retained = p.state.Retains(offset) })
+	if retained {
+		return nil, p.set.fail(p, journal.Corruptf("the batch with message %d is missing", offset))
+	}
+	return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "message %d is no longer the consumer's", offset)
+}
+
+func (p *Primary) readBatches(ctx context.Context, offset uint64) ([]*journal.Batch, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	stored, err := p.set.store.ReadBatches(ctx, p.partition.ID, store.Position{NextOffset: offset + 1}, readAheadBytes)
+	if err != nil {
+		return nil, err
+	}
+	batches := make([]*journal.Batch, len(stored))
+	for i, data := range stored {
+		if batches[i], err = journal.DecodeBatch(data); err != nil {
+			return nil, err
+		}
+		if batches[i].Partition != p.partition.ID {
+			return nil, journal.Corruptf("batch %d belongs to another partition", batches[i].Sequence)
+		}
+	}
+	return batches, nil
+}

@@ -1,0 +1,167 @@
+// Package primary drives partitions against a store: it gives the state
+// machine its clock, does its reads and writes, and holds answers back until
+// they are durable.
+package primary
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/partition"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// Primary owns one partition for one epoch. It is safe for concurrent use.
+//
+// It has no goroutine. Each caller runs its own command under the lock, which
+// saves a hand-off on the way in and another on the way out, and makes a quiet
+// partition cost only its memory and one timer.
+//
+// Once it has ended it refuses everything, and the Set loads another.
+type Primary struct {
+	set       *Set
+	partition catalog.Partition
+	batches   *batchCache
+	// The partition's time is origin plus the monotonic time since started, so
+	// a jump of the wall clock expires and freezes nothing.
+	origin  int64
+	started time.Time
+
+	done chan struct{} // closed when it ends
+	err  *wire.Error   // why; set before done is closed
+
+	mu    sync.Mutex
+	state *partition.Partition
+	// next is the write that is being collected, and inFlight the one before it.
+	next, inFlight flush
+	queued         bool // with the writer
+	reading        bool // an index
+	timer          *time.Timer
+	timerAt        int64
+}
+
+// flush is closed when one write is durable. If that fails, the primary ends.
+type flush = chan struct{}
+
+func (p *Primary) now() int64 { return p.origin + int64(time.Since(p.started)) }
+
+// do runs a command on the state machine, and then does what that asks for.
+func (p *Primary) do(command func() *wire.Error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err != nil {
+		return p.err
+	}
+	p.state.Advance(p.now())
+	refusal := command()
+
+	if p.state.WantsWrite() && !p.queued {
+		p.queued = true
+		p.set.writer.enqueue(p)
+	}
+	if segment, wanted := p.state.WantedIndex(); wanted && !p.reading {
+		p.reading = true
+		p.set.goroutines.Go(func() { p.provideIndex(segment) })
+	}
+	for _, producerGroup := range p.state.TakeNewlyDue() {
+		p.set.checks.notify(producerGroup, p)
+	}
+	if at := p.state.Deadline(); at < p.timerAt {
+		p.timerAt = at
+		p.timer.Reset(time.Duration(at - p.state.Now()))
+	}
+	if refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
+// tell runs a command that nobody waits for. If the primary has ended, its
+// successor starts from the journal and has no use for it.
+func (p *Primary) tell(command func()) {
+	_ = p.do(func() *wire.Error {
+		command()
+		return nil
+	})
+}
+
+func (p *Primary) onTimer() { p.tell(func() { p.timerAt = math.MaxInt64 }) }
+
+// doDurably is do, and then waits until every change so far is on disk. Even
+// a command that changed nothing must wait: its answer may rest on another's.
+func (p *Primary) doDurably(ctx context.Context, command func() *wire.Error) error {
+	var durable flush
+	err := p.do(func() *wire.Error {
+		if refusal := command(); refusal != nil {
+			return refusal
+		}
+		if durable = p.inFlight; p.state.Sync() {
+			if p.next == nil {
+				p.next = make(flush)
+			}
+			durable = p.next
+		}
+		return nil
+	})
+	if err != nil || durable == nil {
+		return err
+	}
+	select {
+	case <-durable:
+		return nil
+	case <-p.done:
+		return p.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// end stops the primary, and reports whether this call did.
+func (p *Primary) end(reason *wire.Error) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err != nil {
+		return false
+	}
+	p.err, p.state = reason, nil
+	p.timer.Stop()
+	close(p.done)
+	p.set.cache.drop(p.batches)
+	return true
+}
+
+// Produce answers a producer's request once its effects are durable.
+func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+	size := int64(0)
+	for _, message := range request.GetMessages() {
+		size += int64(len(message))
+	}
+	if size > 0 {
+		if err := p.set.unwritten.Acquire(ctx, size); err != nil {
+			return nil, err
+		}
+		defer p.set.unwritten.Release(size)
+	}
+	var response *wire.ProduceResponse
+	// Not cancelled with ctx: the bytes stay in memory until they are written.
+	err := p.doDurably(context.WithoutCancel(ctx), func() (refusal *wire.Error) {
+		response, refusal = p.state.Produce(producer, request)
+		return refusal
+	})
+	return response, err
+}
+
+// Status describes the partition as it is on disk.
+func (p *Primary) Status(ctx context.Context) (*wire.PartitionStatus, error) {
+	var status *wire.PartitionStatus
+	err := p.doDurably(ctx, func() *wire.Error {
+		status = p.state.Status()
+		return nil
+	})
+	return status, err
+}

@@ -1,0 +1,114 @@
+package primary
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/broker/internal/store"
+)
+
+// writeBytes ends a transaction. The partition that passes it still goes in.
+const writeBytes = 8 << 20
+
+var errFenced = errors.New("another primary has claimed the partition")
+
+// writer is group commit. One transaction is in flight at a time, and all that
+// any partition collects meanwhile goes into the next. There is no timer: a
+// lone message is written at once, and batches grow by themselves under load.
+type writer struct {
+	wake chan struct{}
+
+	mu    sync.Mutex
+	queue []*Primary // each at most once
+}
+
+// share is one partition's part of a transaction.
+type share struct {
+	primary *Primary
+	batches []*journal.Batch
+}
+
+func newWriter() *writer { return &writer{wake: make(chan struct{}, 1)} }
+
+func (w *writer) enqueue(p *Primary) {
+	w.mu.Lock()
+	w.queue = append(w.queue, p)
+	w.mu.Unlock()
+	signal(w.wake)
+}
+
+func (w *writer) dequeue() *Primary {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.queue) == 0 {
+		return nil
+	}
+	p := w.queue[0]
+	w.queue[0], w.queue = nil, w.queue[1:]
+	return p
+}
+
+func (w *writer) run(s *Set) {
+	for s.ctx.Err() == nil {
+		if shares, writes := w.collect(); len(writes) > 0 {
+			commit(s, shares, writes)
+			continue
+		}
+		select {
+		case <-w.wake:
+		case <-s.ctx.Done():
+		}
+	}
+}
+
+// collect leaves each primary marked as queued until its write is durable, so
+// that none can be in one transaction twice.
+func (w *writer) collect() (shares []share, writes []store.Write) {
+	for size := 0; size < writeBytes; {
+		p := w.dequeue()
+		if p == nil {
+			break
+		}
+		p.tell(func() {
+			write, batches := p.state.Take()
+			if p.inFlight, p.next = p.next, nil; p.inFlight == nil {
+				p.inFlight = make(flush)
+			}
+			shares, writes = append(shares, share{p, batches}), append(writes, write)
+			size += write.Bytes()
+		})
+	}
+	return shares, writes
+}
+
+func commit(s *Set, shares []share, writes []store.Write) {
+	ctx, cancel := context.WithTimeout(s.ctx, storeTimeout)
+	fenced, err := s.store.Write(ctx, writes)
+	cancel()
+	for i, share := range shares {
+		switch p := share.primary; {
+		case err != nil:
+			_ = s.fail(p, err)
+		case fenced[i]:
+			_ = s.fail(p, errFenced)
+		default:
+			p.tell(func() {
+				s.cache.add(p.batches, share.batches...)
+				// Producers first: they have waited longest.
+				close(p.inFlight)
+				p.inFlight, p.queued = nil, false
+				p.state.Durable()
+			})
+		}
+	}
+}
+
+// signal wakes whoever waits on c, a channel with room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

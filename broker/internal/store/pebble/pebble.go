@@ -1,0 +1,225 @@
+package pebble
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lanemq/lanemq/broker/internal/store"
+)
+
+// A key is one of these letters, then big-endian numbers or a name.
+const (
+	spaceBatch = 'b' // partition, next offset, sequence
+	spaceChunk = 'c' // partition, key
+	spaceEpoch = 'e' // partition
+	spaceEntry = 'n' // key; the value starts with the version
+)
+
+var be = binary.BigEndian
+
+// Store implements [store.Store].
+type Store struct {
+	db   *pebble.DB
+	lock *pebble.Lock
+
+	// mu is held from a change's check until it is on disk, which is the fence.
+	// Pebble shows a change before it has synced it, so what is read in order
+	// to decide something is read under mu too.
+	mu     sync.Mutex
+	epochs map[uint64]uint64 // a cache
+}
+
+var _ store.Store = (*Store)(nil)
+
+func partitionKey(space byte, partition uint64) []byte {
+	return be.AppendUint64(append(make([]byte, 0, 32), space), partition)
+}
+
+func batchKey(partition uint64, p store.Position) []byte {
+	return be.AppendUint64(be.AppendUint64(partitionKey(spaceBatch, partition), p.NextOffset), p.Sequence)
+}
+
+func chunkKey(partition uint64, key string) []byte {
+	return append(partitionKey(spaceChunk, partition), key...)
+}
+
+func entryKey(key string) []byte { return append([]byte{spaceEntry}, key...) }
+
+// Epoch implements [store.Store].
+func (s *Store) Epoch(_ context.Context, partition uint64) (uint64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.epoch(partition)
+}
+
+func (s *Store) epoch(partition uint64) (uint64, error) {
+	if epoch, ok := s.epochs[partition]; ok {
+		return epoch, nil
+	}
+	return s.number(partitionKey(spaceEpoch, partition))
+}
+
+// number reads the 64 bits that a value starts with, or 0 if there is no value.
+func (s *Store) number(key []byte) (uint64, error) {
+	value, closer, err := s.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, classify(err)
+	}
+	n, err := leadingNumber(key, value)
+	return n, errors.Join(err, closer.Close())
+}
+
+func leadingNumber(key, value []byte) (uint64, error) {
+	if len(value) < 8 {
+		return 0, fmt.Errorf("%w: the value of %q is too short", store.ErrCorrupt, key)
+	}
+	return be.Uint64(value), nil
+}
+
+// Claim implements [store.Store].
+func (s *Store) Claim(_ context.Context, partition, from uint64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if epoch, err := s.epoch(partition); err != nil {
+		return err
+	} else if epoch != from {
+		return store.ErrConflict
+	}
+	delete(s.epochs, partition)
+	if err := s.db.Set(partitionKey(spaceEpoch, partition), be.AppendUint64(nil, from+1), pebble.Sync); err != nil {
+		return err
+	}
+	s.epochs[partition] = from + 1
+	return nil
+}
+
+// Write implements [store.Store].
+func (s *Store) Write(_ context.Context, writes []store.Write) (fenced []bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := s.db.NewBatch()
+	defer func() { err = errors.Join(err, b.Close()) }()
+	fenced = make([]bool, len(writes))
+	for i, w := range writes {
+		epoch, err := s.epoch(w.Partition)
+		if err != nil {
+			return nil, err
+		}
+		if fenced[i] = epoch == 0 || epoch != w.Epoch; fenced[i] {
+			continue
+		}
+		for _, batch := range w.Batches {
+			err = errors.Join(err, b.Set(batchKey(w.Partition, batch.Position), batch.Data, nil))
+		}
+		for _, chunk := range w.Chunks {
+			if chunk.Data == nil {
+				err = errors.Join(err, b.Delete(chunkKey(w.Partition, chunk.Key), nil))
+			} else {
+				err = errors.Join(err, b.Set(chunkKey(w.Partition, chunk.Key), chunk.Data, nil))
+			}
+		}
+		for _, r := range w.Deletes {
+			err = errors.Join(err, b.DeleteRange(batchKey(w.Partition, r.From), batchKey(w.Partition, r.To), nil))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return fenced, b.Commit(pebble.Sync)
+}
+
+// ReadBatches implements [store.Store].
+func (s *Store) ReadBatches(ctx context.Context, partition uint64, from store.Position, maxBytes int) ([][]byte, error) {
+	var batches [][]byte
+	err := s.scan(ctx, batchKey(partition, from), partitionKey(spaceBatch, partition), func(_, value []byte) bool {
+		batches = append(batches, value)
+		maxBytes -= len(value)
+		return maxBytes > 0
+	})
+	return batches, err
+}
+
+// ReadChunks implements [store.Store].
+func (s *Store) ReadChunks(ctx context.Context, partition uint64, prefix string) ([]store.Chunk, error) {
+	var chunks []store.Chunk
+	from := chunkKey(partition, prefix)
+	err := s.scan(ctx, from, from, func(key, value []byte) bool {
+		chunks = append(chunks, store.Chunk{Key: string(key[len(from)-len(prefix):]), Data: value})
+		return true
+	})
+	return chunks, err
+}
+
+// Entries implements [store.Store].
+func (s *Store) Entries(ctx context.Context, prefix string) ([]store.Entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var entries []store.Entry
+	var short error
+	err := s.scan(ctx, entryKey(prefix), entryKey(prefix), func(key, value []byte) bool {
+		var version uint64
+		if version, short = leadingNumber(key, value); short == nil {
+			entries = append(entries, store.Entry{Key: string(key[1:]), Version: version, Value: value[8:]})
+		}
+		return short == nil
+	})
+	return entries, errors.Join(err, short)
+}
+
+// Swap implements [store.Store].
+func (s *Store) Swap(_ context.Context, e store.Entry) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if version, err := s.number(entryKey(e.Key)); err != nil {
+		return err
+	} else if version != e.Version {
+		return store.ErrConflict
+	}
+	return s.db.Set(entryKey(e.Key), append(be.AppendUint64(nil, e.Version+1), e.Value...), pebble.Sync)
+}
+
+// scan visits the keys from from on that have the prefix, until visit returns
+// false. visit may keep the value and not the key.
+func (s *Store) scan(ctx context.Context, from, prefix []byte, visit func(key, value []byte) bool) error {
+	// The space's letter is never 0xff, so there is a byte to raise.
+	end := bytes.Clone(prefix)
+	for end[len(end)-1] == 0xff {
+		end = end[:len(end)-1]
+	}
+	end[len(end)-1]++
+
+	it, err := s.db.NewIterWithContext(ctx, &pebble.IterOptions{LowerBound: from, UpperBound: end})
+	if err != nil {
+		return classify(err)
+	}
+	for it.First(); it.Valid(); it.Next() {
+		var value []byte
+		if value, err = it.ValueAndErr(); err != nil || !visit(it.Key(), bytes.Clone(value)) {
+			break
+		}
+	}
+	return classify(cmp.Or(err, it.Close()))
+}
+
+func classify(err error) error {
+	if err != nil && pebble.IsCorruptionError(err) {
+		return fmt.Errorf("%w: %w", store.ErrCorrupt, err)
+	}
+	return err
+}
+
+// Close implements [store.Store].
+func (s *Store) Close() error {
+	// Flushed data has checksums that are always believed. In the log, damage
+	// to the last write looks like a write that never finished.
+	return errors.Join(s.db.Flush(), s.db.Close(), s.lock.Close())
+}

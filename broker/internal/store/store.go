@@ -1,0 +1,100 @@
+// Package store is what a node needs from a database. Package storetest holds
+// every implementation to it.
+package store
+
+import (
+	"context"
+	"errors"
+)
+
+var (
+	// ErrConflict means that a compare-and-swap found another value, and changed nothing.
+	ErrConflict = errors.New("changed by someone else")
+	// ErrCorrupt means that the database's own checks have failed.
+	ErrCorrupt = errors.New("the store is corrupt")
+)
+
+// Store keeps journals, checkpoints and the catalog. It is safe for concurrent
+// use. A change is durable when its call returns.
+// After any other error than ErrConflict it may or may not have happened.
+type Store interface {
+	// Epoch returns a partition's epoch, which is 0 until its first claim.
+	Epoch(ctx context.Context, partition uint64) (uint64, error)
+	// Claim raises a partition's epoch from the given one to the next. Once it
+	// has returned, a write of an earlier epoch is either visible or never will be.
+	Claim(ctx context.Context, partition, from uint64) error
+	// Write applies, in one transaction, each write whose epoch is its
+	// partition's present one, and reports which others were fenced. No two
+	// may be for the same partition.
+	Write(ctx context.Context, writes []Write) (fenced []bool, err error)
+	// ReadBatches returns a partition's batches at or after from, in order,
+	// until it has at least maxBytes, which must be positive.
+	ReadBatches(ctx context.Context, partition uint64, from Position, maxBytes int) ([][]byte, error)
+	// ReadChunks returns a partition's chunks whose key has the prefix, in key order.
+	ReadChunks(ctx context.Context, partition uint64, prefix string) ([]Chunk, error)
+
+	// Entries returns the catalog's entries whose key has the prefix, in key order.
+	Entries(ctx context.Context, prefix string) ([]Entry, error)
+	// Swap gives a catalog entry e's value and the next version, if it now has
+	// e's version. A missing entry has version 0.
+	Swap(ctx context.Context, e Entry) error
+
+	// Close may be called only when no other call is running.
+	Close() error
+}
+
+// Position orders a partition's batches. Both parts rise along the journal, so
+// one key serves to replay from a batch and to find a message: the batch with
+// offset n is the first at or after {NextOffset: n + 1}.
+type Position struct {
+	// NextOffset is the offset after the batch's last message.
+	NextOffset uint64
+	Sequence   uint64
+}
+
+// Write is one partition's part of a transaction.
+type Write struct {
+	Partition, Epoch uint64
+	Batches          []Batch
+	// Chunks changes the checkpoint.
+	Chunks []Chunk
+	// Deletes removes batches, and is applied last.
+	Deletes []Range
+}
+
+// Batch is a journal's batch, which the store does not look into.
+type Batch struct {
+	Position Position
+	Data     []byte
+}
+
+// Chunk is a piece of a checkpoint. Its key may hold any bytes. In a write,
+// nil data deletes it.
+type Chunk struct {
+	Key  string
+	Data []byte
+}
+
+// Range is the positions from From up to, and not including, To.
+type Range struct {
+	From, To Position
+}
+
+// Entry is one record of the catalog.
+type Entry struct {
+	Key     string
+	Version uint64
+	Value   []byte
+}
+
+// Bytes is roughly how much a write adds.
+func (w *Write) Bytes() int {
+	n := 0
+	for _, batch := range w.Batches {
+		n += len(batch.Data)
+	}
+	for _, chunk := range w.Chunks {
+		n += len(chunk.Key) + len(chunk.Data)
+	}
+	return n
+}

@@ -1,0 +1,142 @@
+package ordering
+
+import (
+	"container/heap"
+	"math"
+)
+
+// key is the lanes of one key: its barriers, and one for each sub-key.
+//
+// Offsets alone say what waits for what. A sub-key's lane is ahead if its
+// first message is before the key's first barrier, and behind otherwise. Lanes
+// ahead may run. The first barrier may run once there are none. When it goes,
+// the lanes behind it move ahead, as far as the next barrier. So a hot key fans
+// out and folds back with no threshold and no switch-over.
+type key struct {
+	name     string
+	barriers lane
+	subs     map[string]*lane
+	ahead    int
+	behind   laneHeap
+	ready    list[lane] // in turn order
+	runs     int
+
+	turn link[key]
+}
+
+type lane struct {
+	key     *key
+	subKey  string
+	offsets queue
+	leased  bool
+	side    side
+	index   int32 // in key.behind
+
+	turn link[lane]
+}
+
+// side is where a sub-key's lane is counted.
+type side uint8
+
+const (
+	nowhere side = iota
+	ahead
+	behind
+)
+
+func newKey(name string) *key {
+	k := &key{name: name}
+	k.barriers.key = k
+	return k
+}
+
+// update restores every invariant after a change to l.
+func (s *Scheduler) update(l *lane) {
+	k := l.key
+	if k == s.keyless {
+		s.updateKeyless()
+		return
+	}
+	if l != &k.barriers {
+		s.place(l)
+	}
+	for len(k.behind) > 0 && k.behind[0].offsets.first() < k.barriers.offsets.first() {
+		s.place(k.behind[0])
+	}
+	s.setReady(&k.barriers, k.ahead == 0 && len(k.barriers.offsets) > 0)
+	s.turns.update(k)
+	if len(k.subs) == 0 && len(k.barriers.offsets) == 0 && k.runs == 0 {
+		delete(s.keys, k.name)
+	}
+}
+
+// place puts a sub-key's lane on its side of the first barrier.
+func (s *Scheduler) place(l *lane) {
+	k := l.key
+	switch l.side {
+	case ahead:
+		k.ahead--
+	case behind:
+		heap.Remove(&k.behind, int(l.index))
+	}
+	switch {
+	case len(l.offsets) == 0:
+		l.side = nowhere
+		if !l.leased {
+			delete(k.subs, l.subKey)
+		}
+	case l.offsets.first() < k.barriers.offsets.first():
+		l.side = ahead
+		k.ahead++
+	default:
+		l.side = behind
+		heap.Push(&k.behind, l)
+	}
+	s.setReady(l, l.side == ahead)
+}
+
+// setReady lists l for a turn if it is first in line and nothing else stops it.
+func (s *Scheduler) setReady(l *lane, first bool) {
+	if !first || l.leased || s.held(l.offsets.first()) {
+		l.turn.unlink()
+	} else if l.turn.list == nil {
+		l.key.ready.push(&l.turn, l)
+	}
+}
+
+// limit is the offset before which a run of l must end.
+func (l *lane) limit() uint64 {
+	k := l.key
+	switch {
+	case l != &k.barriers:
+		return k.barriers.offsets.first()
+	case len(k.behind) > 0:
+		return k.behind[0].offsets.first()
+	default:
+		return math.MaxUint64
+	}
+}
+
+// laneHeap orders lanes by their first offset.
+type laneHeap []*lane
+
+func (h laneHeap) Len() int           { return len(h) }
+func (h laneHeap) Less(i, j int) bool { return h[i].offsets.first() < h[j].offsets.first() }
+
+func (h laneHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = int32(i), int32(j)
+}
+
+func (h *laneHeap) Push(x any) {
+	l := x.(*lane)
+	l.index = int32(len(*h))
+	*h = append(*h, l)
+}
+
+func (h *laneHeap) Pop() any {
+	last := len(*h) - 1
+	l := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return l
+}
