@@ -170,7 +170,7 @@ linters:
             - {pkg: github.com/lanemq/lanemq/, desc: imports point down}
         bottom:
           list-mode: lax
-          files: ["${base-path}/ordering/**", "${base-path}/internal/**"]
+          files: ["${base-path}/ordering/**", "${base-path}/internal/**", "!${base-path}/internal/brokertest/**"]
           allow:
             - github.com/lanemq/lanemq/internal
           deny:

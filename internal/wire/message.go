@@ -63,13 +63,15 @@ func ViewMessage(data []byte) (View, *Error) {
 	v := View{data: data}
 	for len(data) > 0 {
 		field, value, rest, ok := nextField(data)
+		// Protobuf lets a field come twice. Other readers would check the
+		// first text, which CheckMessage never sees, so that is refused.
 		switch field {
 		case fieldID:
-			v.ID = value
+			v.ID, ok = value, v.ID == nil
 		case fieldKey:
-			v.Key = value
+			v.Key, ok = value, v.Key == nil
 		case fieldSubKey:
-			v.SubKey = value
+			v.SubKey, ok = value, v.SubKey == nil
 		case fieldPayload:
 			v.Payload = value
 		case fieldMetadata:

@@ -3,7 +3,7 @@ package catalog
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -11,8 +11,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/lanemq/lanemq/broker/internal/journal"
-	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -21,7 +19,32 @@ const (
 	topicPrefix = "topic/"
 	// maxTopics refuses to make more.
 	maxTopics = 100_000
+	// topicFormat is the version of topicRecord.
+	topicFormat = 1
 )
+
+// Store is where a catalog is kept.
+type Store interface {
+	// Entries returns those whose key has the prefix, in key order.
+	Entries(ctx context.Context, prefix string) ([]Entry, error)
+	// Swap gives an entry e's value and the next version, if it now has e's
+	// version, and reports whether it had. A missing entry has version 0.
+	Swap(ctx context.Context, e Entry) (bool, error)
+}
+
+// Entry is one record of the catalog.
+type Entry struct {
+	Key     string
+	Version uint64
+	Value   []byte
+}
+
+// topicRecord is a topic's entry, as JSON.
+type topicRecord struct {
+	Format int `json:"format"`
+	// Partitions has their IDs, by index.
+	Partitions []uint64 `json:"partitions"`
+}
 
 // Partition is one partition of a topic.
 type Partition struct {
@@ -39,7 +62,7 @@ func (p Partition) String() string {
 
 // Catalog is safe for concurrent use.
 type Catalog struct {
-	store store.Store
+	store Store
 	id    uuid.UUID
 
 	mu     sync.Mutex
@@ -47,7 +70,7 @@ type Catalog struct {
 }
 
 // Open reads the catalog, and gives a new store its ID.
-func Open(ctx context.Context, s store.Store) (*Catalog, error) {
+func Open(ctx context.Context, s Store) (*Catalog, error) {
 	c := &Catalog{store: s, topics: map[string][]Partition{}}
 	fresh := uuid.New()
 	stored, err := c.ensure(ctx, idKey, fresh[:])
@@ -55,7 +78,7 @@ func Open(ctx context.Context, s store.Store) (*Catalog, error) {
 		return nil, err
 	}
 	if c.id, err = uuid.FromBytes(stored.Value); err != nil {
-		return nil, journal.Corruptf("the store's ID: %v", err)
+		return nil, fmt.Errorf("the store's ID is corrupt: %w", err)
 	}
 	entries, err := s.Entries(ctx, topicPrefix)
 	if err != nil {
@@ -70,9 +93,9 @@ func Open(ctx context.Context, s store.Store) (*Catalog, error) {
 }
 
 // ensure makes an entry unless there is one, and returns the one that stands.
-func (c *Catalog) ensure(ctx context.Context, key string, value []byte) (store.Entry, error) {
-	entry := store.Entry{Key: key, Value: value}
-	if err := c.store.Swap(ctx, entry); !errors.Is(err, store.ErrConflict) {
+func (c *Catalog) ensure(ctx context.Context, key string, value []byte) (Entry, error) {
+	entry := Entry{Key: key, Value: value}
+	if made, err := c.store.Swap(ctx, entry); made || err != nil {
 		return entry, err
 	}
 	entries, err := c.store.Entries(ctx, key)
@@ -80,19 +103,22 @@ func (c *Catalog) ensure(ctx context.Context, key string, value []byte) (store.E
 		return entry, err
 	}
 	if len(entries) == 0 || entries[0].Key != key {
-		return entry, fmt.Errorf("the catalog's entry %q: %w", key, store.ErrConflict)
+		return entry, fmt.Errorf("the entry %q came and went", key)
 	}
 	return entries[0], nil
 }
 
-func (c *Catalog) add(entry store.Entry) ([]Partition, error) {
-	var topic journal.Topic
-	if _, err := journal.Decode(entry.Key, entry.Value, &topic); err != nil {
-		return nil, err
+func (c *Catalog) add(entry Entry) ([]Partition, error) {
+	var topic topicRecord
+	if err := json.Unmarshal(entry.Value, &topic); err != nil {
+		return nil, fmt.Errorf("the entry %q is corrupt: %w", entry.Key, err)
+	}
+	if topic.Format != topicFormat {
+		return nil, fmt.Errorf("the entry %q has format %d, and this version of LaneMQ reads %d", entry.Key, topic.Format, topicFormat)
 	}
 	name := strings.TrimPrefix(entry.Key, topicPrefix)
 	var partitions []Partition
-	for index, id := range topic.GetPartitions() {
+	for index, id := range topic.Partitions {
 		partitions = append(partitions, Partition{ID: id, Topic: name, Index: index})
 	}
 	c.mu.Lock()
@@ -134,7 +160,10 @@ func (c *Catalog) EnsureTopic(ctx context.Context, name string) ([]Partition, er
 		return nil, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d topics", maxTopics)
 	}
 	// 63 bits, so that the ID fits a signed column.
-	value, _ := journal.Encode(&journal.Topic{Partitions: []uint64{rand.Uint64() >> 1}})
+	value, err := json.Marshal(topicRecord{Format: topicFormat, Partitions: []uint64{rand.Uint64() >> 1}})
+	if err != nil {
+		return nil, err
+	}
 	entry, err := c.ensure(ctx, topicPrefix+name, value)
 	if err != nil {
 		return nil, err

@@ -6,16 +6,15 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Encode puts a checkpoint's chunk or a catalog entry in an envelope, and
-// returns its checksum too.
-func Encode(m proto.Message) (data []byte, checksum uint64) {
+// EncodeChunk returns a checkpoint's chunk as it is stored, and its checksum.
+func EncodeChunk(m *Chunk) (data []byte, checksum uint64) {
 	data = marshal(proto.MarshalOptions{}, make([]byte, envelopeBytes), m)
 	return data, sealEnvelope(data)
 }
 
-// Decode is the reverse of Encode. key names the value in errors.
-func Decode(key string, data []byte, m proto.Message) (checksum uint64, err error) {
-	what := fmt.Sprintf("the value of %q", key)
+// DecodeChunk is the reverse of EncodeChunk. key names the chunk in errors.
+func DecodeChunk(key string, data []byte, m *Chunk) (checksum uint64, err error) {
+	what := fmt.Sprintf("the checkpoint's chunk %q", key)
 	body, checksum, err := openEnvelope(what, data)
 	if err != nil {
 		return 0, err

@@ -1294,52 +1294,6 @@ func (x *Decisions) GetDecisions() []*Decision {
 	return nil
 }
 
-// Topic is a catalog entry.
-type Topic struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The store's IDs of its partitions, by index.
-	Partitions    []uint64 `protobuf:"varint,1,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Topic) Reset() {
-	*x = Topic{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Topic) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Topic) ProtoMessage() {}
-
-func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Topic.ProtoReflect.Descriptor instead.
-func (*Topic) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *Topic) GetPartitions() []uint64 {
-	if x != nil {
-		return x.Partitions
-	}
-	return nil
-}
-
 var File_lanemq_journal_v1_journal_proto protoreflect.FileDescriptor
 
 const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
@@ -1428,11 +1382,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\tDecisions\x12\x18\n" +
 	"\asegment\x18\x01 \x01(\x04R\asegment\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x129\n" +
-	"\tdecisions\x18\x03 \x03(\v2\x1b.lanemq.journal.v1.DecisionR\tdecisions\"'\n" +
-	"\x05Topic\x12\x1e\n" +
-	"\n" +
-	"partitions\x18\x01 \x03(\x04R\n" +
-	"partitionsB2Z0github.com/lanemq/lanemq/broker/internal/journalb\x06proto3"
+	"\tdecisions\x18\x03 \x03(\v2\x1b.lanemq.journal.v1.DecisionR\tdecisionsB2Z0github.com/lanemq/lanemq/broker/internal/journalb\x06proto3"
 
 var (
 	file_lanemq_journal_v1_journal_proto_rawDescOnce sync.Once
@@ -1446,7 +1396,7 @@ func file_lanemq_journal_v1_journal_proto_rawDescGZIP() []byte {
 	return file_lanemq_journal_v1_journal_proto_rawDescData
 }
 
-var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_lanemq_journal_v1_journal_proto_goTypes = []any{
 	(*Records)(nil),      // 0: lanemq.journal.v1.Records
 	(*Record)(nil),       // 1: lanemq.journal.v1.Record
@@ -1464,8 +1414,7 @@ var file_lanemq_journal_v1_journal_proto_goTypes = []any{
 	(*Segment)(nil),      // 13: lanemq.journal.v1.Segment
 	(*Unconfirmed)(nil),  // 14: lanemq.journal.v1.Unconfirmed
 	(*Decisions)(nil),    // 15: lanemq.journal.v1.Decisions
-	(*Topic)(nil),        // 16: lanemq.journal.v1.Topic
-	(*wire.Refusal)(nil), // 17: lanemq.v1.Refusal
+	(*wire.Refusal)(nil), // 16: lanemq.v1.Refusal
 }
 var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
 	1,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
@@ -1478,7 +1427,7 @@ var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
 	10, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
 	3,  // 8: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
 	4,  // 9: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
-	17, // 10: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
+	16, // 10: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
 	5,  // 11: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
 	5,  // 12: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
 	12, // 13: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
@@ -1529,7 +1478,7 @@ func file_lanemq_journal_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_journal_v1_journal_proto_rawDesc), len(file_lanemq_journal_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -85,7 +85,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 		c.sum ^= c.stored[key]
 		delete(c.stored, key)
 		if encode := c.changed[key]; encode != nil {
-			chunk.Data, c.stored[key] = journal.Encode(encode())
+			chunk.Data, c.stored[key] = journal.EncodeChunk(encode())
 			c.sum ^= c.stored[key]
 		}
 		chunks = append(chunks, chunk)
@@ -93,7 +93,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 	clear(c.changed)
 	c.deadIndexes, c.wanted = nil, false
 
-	head, _ := journal.Encode(&journal.Chunk{Kind: &journal.Chunk_Head{Head: &journal.Head{
+	head, _ := journal.EncodeChunk(&journal.Chunk{Kind: &journal.Chunk_Head{Head: &journal.Head{
 		Sequence: p.last.sequence, NextOffset: p.last.nextOffset, Checksum: p.last.checksum, Time: p.now, ChunkSum: c.sum,
 	}}})
 	return closed, append(chunks, store.Chunk{Key: headKey, Data: head})

@@ -30,7 +30,7 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 	var head *journal.Head
 	for _, stored := range chunks {
 		var chunk journal.Chunk
-		sum, err := journal.Decode(stored.Key, stored.Data, &chunk)
+		sum, err := journal.DecodeChunk(stored.Key, stored.Data, &chunk)
 		if err != nil {
 			return nil, err
 		}

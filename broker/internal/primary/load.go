@@ -97,6 +97,6 @@ func (p *Primary) provideIndex(segment uint64) {
 		})
 	}
 	if err != nil {
-		p.set.fail(p, err)
+		_ = p.set.fail(p, err)
 	}
 }

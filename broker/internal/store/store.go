@@ -5,11 +5,13 @@ package store
 import (
 	"context"
 	"errors"
+
+	"github.com/lanemq/lanemq/broker/internal/catalog"
 )
 
 var (
-	// ErrConflict means that a compare-and-swap found another value, and changed nothing.
-	ErrConflict = errors.New("changed by someone else")
+	// ErrConflict means that a claim found another epoch, and changed nothing.
+	ErrConflict = errors.New("claimed by someone else")
 	// ErrCorrupt means that the database's own checks have failed.
 	ErrCorrupt = errors.New("the store is corrupt")
 )
@@ -33,11 +35,7 @@ type Store interface {
 	// ReadChunks returns a partition's chunks whose key has the prefix, in key order.
 	ReadChunks(ctx context.Context, partition uint64, prefix string) ([]Chunk, error)
 
-	// Entries returns the catalog's entries whose key has the prefix, in key order.
-	Entries(ctx context.Context, prefix string) ([]Entry, error)
-	// Swap gives a catalog entry e's value and the next version, if it now has
-	// e's version. A missing entry has version 0.
-	Swap(ctx context.Context, e Entry) error
+	catalog.Store
 
 	// Close may be called only when no other call is running.
 	Close() error
@@ -78,13 +76,6 @@ type Chunk struct {
 // Range is the positions from From up to, and not including, To.
 type Range struct {
 	From, To Position
-}
-
-// Entry is one record of the catalog.
-type Entry struct {
-	Key     string
-	Version uint64
-	Value   []byte
 }
 
 // Bytes is roughly how much a write adds.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
@@ -160,15 +161,15 @@ func (s *Store) ReadChunks(ctx context.Context, partition uint64, prefix string)
 }
 
 // Entries implements [store.Store].
-func (s *Store) Entries(ctx context.Context, prefix string) ([]store.Entry, error) {
+func (s *Store) Entries(ctx context.Context, prefix string) ([]catalog.Entry, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var entries []store.Entry
+	var entries []catalog.Entry
 	var short error
 	err := s.scan(ctx, entryKey(prefix), entryKey(prefix), func(key, value []byte) bool {
 		var version uint64
 		if version, short = leadingNumber(key, value); short == nil {
-			entries = append(entries, store.Entry{Key: string(key[1:]), Version: version, Value: value[8:]})
+			entries = append(entries, catalog.Entry{Key: string(key[1:]), Version: version, Value: value[8:]})
 		}
 		return short == nil
 	})
@@ -176,15 +177,14 @@ func (s *Store) Entries(ctx context.Context, prefix string) ([]store.Entry, erro
 }
 
 // Swap implements [store.Store].
-func (s *Store) Swap(_ context.Context, e store.Entry) error {
+func (s *Store) Swap(_ context.Context, e catalog.Entry) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if version, err := s.number(entryKey(e.Key)); err != nil {
-		return err
-	} else if version != e.Version {
-		return store.ErrConflict
+	if version, err := s.number(entryKey(e.Key)); err != nil || version != e.Version {
+		return false, err
 	}
-	return s.db.Set(entryKey(e.Key), append(be.AppendUint64(nil, e.Version+1), e.Value...), pebble.Sync)
+	err := s.db.Set(entryKey(e.Key), append(be.AppendUint64(nil, e.Version+1), e.Value...), pebble.Sync)
+	return err == nil, err
 }
 
 // scan visits the keys from from on that have the prefix, until visit returns

@@ -1,0 +1,336 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/broker/internal/store/pebble"
+)
+
+const patience = 60 * time.Second
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func openStore(t *testing.T, files vfs.FS, dir string) store.Store {
+	s, err := pebble.Open(files, dir, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	return s
+}
+
+// fixture is a node on a store of the test's choosing, and a client of it.
+type fixture struct {
+	t        *testing.T
+	node     *Node
+	client   *lanemq.Client
+	producer *lanemq.Producer
+}
+
+func startOn(t *testing.T, s store.Store) *fixture {
+	cfg, err := Config{Dir: "unused", Listen: "127.0.0.1:0"}.checked()
+	require.NoError(t, err)
+	f := &fixture{t: t}
+	f.node, err = start(t.Context(), cfg, s)
+	require.NoError(t, err)
+	f.client, err = lanemq.NewClient(lanemq.Config{Addrs: []string{f.node.Addr()}, Timeout: patience})
+	require.NoError(t, err)
+	f.producer, err = f.client.NewProducer(lanemq.ProducerConfig{})
+	require.NoError(t, err)
+	t.Cleanup(f.close)
+	return f
+}
+
+func (f *fixture) close() {
+	_ = f.client.Close() // a test that cares has closed its consumers
+	assert.NoError(f.t, f.node.Close())
+}
+
+func numbered(topic string, from, to int) (messages []lanemq.Message, ids []string) {
+	for i := from; i < to; i++ {
+		ids = append(ids, fmt.Sprint(i))
+		messages = append(messages, lanemq.Message{Topic: topic, Key: "A", ID: fmt.Sprint(i), Payload: []byte(rand.Text())})
+	}
+	return messages, ids
+}
+
+func (f *fixture) publish(topic string, from, to int) []string {
+	messages, ids := numbered(topic, from, to)
+	for part := range slices.Chunk(messages, 1000) {
+		_, err := f.producer.Publish(f.t.Context(), part...)
+		require.NoError(f.t, err)
+	}
+	return ids
+}
+
+// drain returns the IDs that a group gets until it owes nothing or is refused.
+func (f *fixture) drain(topic, group string) (ids []string, err error) {
+	cfg := lanemq.ConsumerConfig{Topic: topic, Group: group, Concurrency: 1, Lease: time.Minute}
+	consumer, err := f.client.Consume(f.t.Context(), cfg, func(_ context.Context, d *lanemq.Delivery) error {
+		ids = append(ids, d.ID)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	require.Eventually(f.t, func() bool {
+		var status lanemq.TopicStatus
+		status, err = f.client.Admin().Topic(f.t.Context(), topic)
+		return err != nil || status.Groups[group].Backlog == 0
+	}, patience, 2*time.Millisecond)
+	err = errors.Join(err, consumer.Close())
+	return ids, err
+}
+
+func (f *fixture) mustDrain(topic, group string) []string {
+	ids, err := f.drain(topic, group)
+	require.NoError(f.t, err)
+	return ids
+}
+
+func TestEveryAckedMessageSurvivesLosingAllUnsyncedBytes(t *testing.T) {
+	files := vfs.NewCrashableMem()
+	f := startOn(t, openStore(t, files, "data/node"))
+	const rounds, each = 8, 2500
+	var acked atomic.Int64
+	var load sync.WaitGroup
+	defer load.Wait()
+	reached := make(chan struct{}, rounds)
+	load.Go(func() {
+		defer close(reached)
+		messages, _ := numbered("orders", 0, rounds*each)
+		for part := range slices.Chunk(messages, 50) {
+			if _, err := f.producer.Publish(t.Context(), part...); !assert.NoError(t, err) {
+				return
+			}
+			if acked.Add(50)%each == 0 {
+				reached <- struct{}{}
+			}
+		}
+	})
+
+	// Each copy is taken while the load goes on.
+	crashes := map[*vfs.MemFS]int{}
+	for range reached {
+		before := int(acked.Load())
+		crashes[files.CrashClone(vfs.CrashCloneCfg{})] = before
+	}
+	require.Len(t, crashes, rounds)
+	for crashed, before := range crashes {
+		survivor := startOn(t, openStore(t, crashed, "data/node"))
+		got := survivor.mustDrain("orders", "g")
+		require.GreaterOrEqual(t, len(got), before)
+		_, want := numbered("orders", 0, len(got))
+		require.Equal(t, want, got)
+		survivor.close()
+	}
+}
+
+// faulty passes calls to a real store, counts what is read, and lets a test
+// stand between the node and a write.
+type faulty struct {
+	store.Store
+	read      atomic.Int64
+	nextWrite atomic.Pointer[func(write func() ([]bool, error)) ([]bool, error)]
+}
+
+func (s *faulty) Write(ctx context.Context, writes []store.Write) ([]bool, error) {
+	write := func() ([]bool, error) { return s.Store.Write(context.WithoutCancel(ctx), writes) }
+	if fault := s.nextWrite.Swap(nil); fault != nil {
+		return (*fault)(write)
+	}
+	return write()
+}
+
+func (s *faulty) ReadBatches(ctx context.Context, partition uint64, from store.Position, maxBytes int) ([][]byte, error) {
+	batches, err := s.Store.ReadBatches(ctx, partition, from, maxBytes)
+	s.read.Add(int64(len(bytes.Join(batches, nil))))
+	return batches, err
+}
+
+func (s *faulty) ReadChunks(ctx context.Context, partition uint64, prefix string) ([]store.Chunk, error) {
+	chunks, err := s.Store.ReadChunks(ctx, partition, prefix)
+	s.read.Add(int64((&store.Write{Chunks: chunks}).Bytes()))
+	return chunks, err
+}
+
+func TestAWriteWithAnUnknownOutcomeIsStoredOnce(t *testing.T) {
+	s := &faulty{Store: openStore(t, vfs.NewMem(), "data")}
+	f := startOn(t, s)
+	lost := errors.New("the connection was lost")
+	var late func() ([]bool, error)
+	want := f.publish("orders", 0, 1)
+	for _, fault := range []func(func() ([]bool, error)) ([]bool, error){
+		func(func() ([]bool, error)) ([]bool, error) { return nil, lost },
+		func(write func() ([]bool, error)) ([]bool, error) {
+			_, err := write()
+			return nil, errors.Join(err, lost)
+		},
+		func(write func() ([]bool, error)) ([]bool, error) {
+			late = write
+			return nil, lost
+		},
+	} {
+		s.nextWrite.Store(&fault)
+		want = append(want, f.publish("orders", len(want), len(want)+3)...)
+		require.Nil(t, s.nextWrite.Load(), "the fault struck")
+	}
+	fenced, err := late()
+	require.NoError(t, err)
+	assert.Equal(t, []bool{true}, fenced, "a write that arrives after the reload")
+	assert.Equal(t, want, f.mustDrain("orders", "g"))
+}
+
+func TestARestartReadsTheCheckpointAndNotTheJournal(t *testing.T) {
+	files := vfs.NewCrashableMem()
+	f := startOn(t, openStore(t, files, "data"))
+	const segments = 8
+	f.publish("orders", 0, segments*segmentMessages)
+	f.mustDrain("orders", "g")
+	// Enough for a checkpoint that has the confirms, and a tail to replay.
+	backlog := f.publish("orders", 0, segmentMessages+2000)
+	status, err := f.client.Admin().Topic(t.Context(), "orders")
+	require.NoError(t, err)
+
+	s := &faulty{Store: openStore(t, files.CrashClone(vfs.CrashCloneCfg{}), "data")}
+	survivor := startOn(t, s)
+	assert.Less(t, s.read.Load(), int64(status.JournalBytes/segments))
+	assert.Equal(t, backlog, survivor.mustDrain("orders", "g"))
+}
+
+// damaged is a closed store with a topic to damage and one to leave alone.
+type damaged struct {
+	t         *testing.T
+	files     vfs.FS
+	partition uint64
+}
+
+func newDamaged(t *testing.T) *damaged {
+	d := &damaged{t: t, files: vfs.NewMem()}
+	s := openStore(t, d.files, "data")
+	f := startOn(t, s)
+	f.mustDrain("orders", "g")
+	f.publish("orders", 0, 3)
+	f.publish("healthy", 0, 3)
+	topics, err := catalog.Open(t.Context(), s)
+	require.NoError(t, err)
+	d.partition = topics.Topic("lane://default/orders")[0].ID
+	f.close()
+	return d
+}
+
+// edit returns what the partition has stored, and then applies change to it.
+func (d *damaged) edit(change func(batches [][]byte, chunks []store.Chunk) store.Write) (batches [][]byte, chunks []store.Chunk) {
+	ctx, s := d.t.Context(), openStore(d.t, d.files, "data")
+	defer func() { require.NoError(d.t, s.Close()) }()
+	batches, err := s.ReadBatches(ctx, d.partition, store.Position{}, math.MaxInt)
+	require.NoError(d.t, err)
+	chunks, err = s.ReadChunks(ctx, d.partition, "")
+	require.NoError(d.t, err)
+	if change != nil {
+		write := change(batches, chunks)
+		write.Partition = d.partition
+		write.Epoch, err = s.Epoch(ctx, d.partition)
+		require.NoError(d.t, err)
+		_, err = s.Write(ctx, []store.Write{write})
+		require.NoError(d.t, err)
+	}
+	return batches, chunks
+}
+
+// expectStop starts a node on the damage, which must stop one partition and delete nothing.
+func (d *damaged) expectStop(reason string) {
+	batches, chunks := d.edit(nil)
+	f := startOn(d.t, openStore(d.t, d.files, "data"))
+	ids, err := f.drain("orders", "g")
+	require.ErrorIs(d.t, err, lanemq.ErrCorrupt)
+	assert.ErrorContains(d.t, err, "partition 0 of topic orders has stopped")
+	assert.ErrorContains(d.t, err, reason)
+	assert.Empty(d.t, ids)
+	_, err = f.producer.Publish(d.t.Context(), lanemq.Message{Topic: "orders"})
+	require.ErrorIs(d.t, err, lanemq.ErrCorrupt)
+	assert.Len(d.t, f.mustDrain("healthy", "g"), 3)
+	f.close()
+
+	batchesAfter, chunksAfter := d.edit(nil)
+	assert.Subset(d.t, batchesAfter, batches)
+	assert.Equal(d.t, chunks, chunksAfter)
+}
+
+func flipped(data []byte) []byte {
+	data = bytes.Clone(data)
+	data[len(data)/2] ^= 4
+	return data
+}
+
+// The journal has the group's join, its leave, and then the three messages.
+var messagesAt = store.Position{NextOffset: 3, Sequence: 3}
+
+func TestAFlippedBitInABatchStopsItsPartition(t *testing.T) {
+	d := newDamaged(t)
+	d.edit(func(batches [][]byte, _ []store.Chunk) store.Write {
+		require.Len(t, batches, 3)
+		return store.Write{Batches: []store.Batch{{Position: messagesAt, Data: flipped(batches[2])}}}
+	})
+	d.expectStop("a batch does not match its checksum")
+}
+
+func TestAMissingBatchStopsItsPartition(t *testing.T) {
+	d := newDamaged(t)
+	d.edit(func([][]byte, []store.Chunk) store.Write {
+		return store.Write{Deletes: []store.Range{{From: messagesAt, To: store.Position{NextOffset: 4}}}}
+	})
+	d.expectStop("the batch with message 0 is missing")
+}
+
+func TestAFlippedBitInAnyChunkOfACheckpointStopsItsPartition(t *testing.T) {
+	_, chunks := newDamaged(t).edit(nil)
+	require.Len(t, chunks, 6, "an index, the head, a segment, a group, its unconfirmed bits and a producer")
+	for i := range chunks {
+		d := newDamaged(t)
+		d.edit(func(_ [][]byte, chunks []store.Chunk) store.Write {
+			return store.Write{Chunks: []store.Chunk{{Key: chunks[i].Key, Data: flipped(chunks[i].Data)}}}
+		})
+		d.expectStop("does not match its checksum")
+	}
+}
+
+func TestAFlippedBitInPebblesFilesIsAnErrorAndNeverAWrongMessage(t *testing.T) {
+	dir := t.TempDir()
+	f := startOn(t, openStore(t, vfs.Default, dir))
+	want := f.publish("orders", 0, 2000)
+	f.close()
+
+	paths, err := filepath.Glob(filepath.Join(dir, "*.blob"))
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	intact, err := os.ReadFile(paths[0])
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(paths[0], flipped(intact), 0o600))
+
+	f = startOn(t, openStore(t, vfs.Default, dir))
+	_, err = f.drain("orders", "g")
+	require.ErrorIs(t, err, lanemq.ErrCorrupt)
+	f.close()
+
+	require.NoError(t, os.WriteFile(paths[0], intact, 0o600))
+	assert.Equal(t, want, startOn(t, openStore(t, vfs.Default, dir)).mustDrain("orders", "after-repair"))
+}
