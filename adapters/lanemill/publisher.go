@@ -79,8 +79,8 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	}
 	_, err := p.producer.Publish(ctx, converted...)
 	// A merged context says "cancelled" of a deadline too.
-	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && !errors.Is(err, cause) && cause != nil {
-		return fmt.Errorf("%w: %w", err, cause)
+	if !shared && errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+		return fmt.Errorf("%w: %w", err, context.DeadlineExceeded)
 	}
 	return err
 }

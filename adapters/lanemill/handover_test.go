@@ -1,0 +1,125 @@
+package lanemill
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lanemq/lanemq"
+)
+
+// startWorker hands one delivery over, and returns once all goroutines wait.
+func startWorker(lease context.Context, h *handover, key, subKey string) <-chan error {
+	result := make(chan error, 1)
+	go func() {
+		result <- h.handle(lease, &lanemq.Delivery{Message: lanemq.Message{Key: key, SubKey: subKey}})
+	}()
+	synctest.Wait()
+	return result
+}
+
+func TestLostLeaseReturnsUnreadMessagesAndKeepsBusyWorkers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(2)
+		defer h.close()
+		lease, lose := context.WithCancel(t.Context())
+		busy := startWorker(lease, h, "uk", "")
+		running := <-h.out
+		unread := startWorker(lease, h, "fr", "")
+
+		lose()
+		assert.ErrorIs(t, <-unread, lanemq.ErrNotHandled)
+		assert.ErrorIs(t, <-startWorker(lease, h, "de", ""), lanemq.ErrNotHandled)
+		assert.Empty(t, h.out)
+		assert.Error(t, running.Context().Err())
+		assert.Empty(t, busy, "the worker left while its Watermill handler ran")
+
+		running.Ack()
+		assert.NoError(t, <-busy)
+	})
+}
+
+func TestStaleMessageHoldsBackOnlyWhatIsOrderedWithIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		stale, next [2]string
+		waits       bool
+	}{
+		"same lane":        {[2]string{"uk", "1"}, [2]string{"uk", "1"}, true},
+		"shared lane":      {[2]string{sharedKey}, [2]string{sharedKey}, true},
+		"behind a barrier": {[2]string{"uk"}, [2]string{"uk", "1"}, true},
+		"a barrier":        {[2]string{"uk", "1"}, [2]string{"uk"}, true},
+		"other sub-key":    {[2]string{"uk", "1"}, [2]string{"uk", "2"}, false},
+		"other key":        {[2]string{"uk"}, [2]string{"fr"}, false},
+		"work queue":       {waits: false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h := newHandover(2)
+				defer h.close()
+				old, lose := context.WithCancel(t.Context())
+				startWorker(old, h, c.stale[0], c.stale[1])
+				stale := <-h.out
+				lose()
+				synctest.Wait()
+
+				lease, end := context.WithCancel(t.Context())
+				defer end()
+				next := startWorker(lease, h, c.next[0], c.next[1])
+				assert.Equal(t, c.waits, len(h.out) == 0)
+				stale.Nack()
+				(<-h.out).Ack()
+				assert.NoError(t, <-next)
+			})
+		})
+	}
+}
+
+func TestStopFreesAWorkerThatWaitsBehindAStaleMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(2)
+		defer h.close()
+		old, lose := context.WithCancel(t.Context())
+		stale := startWorker(old, h, "uk", "")
+		<-h.out
+		lose()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+		waiting := startWorker(lease, h, "uk", "")
+
+		h.stop()
+		assert.ErrorIs(t, <-waiting, lanemq.ErrNotHandled)
+		assert.Equal(t, 1, h.abandon())
+		assert.ErrorIs(t, <-stale, lanemq.ErrNotHandled)
+	})
+}
+
+func TestMessageContextEndsWithItsAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(1)
+		defer h.close()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+
+		acked := startWorker(lease, h, "uk", "")
+		watched := <-h.out
+		derived, cancel := context.WithCancel(watched.Context())
+		defer cancel()
+		require.NoError(t, derived.Err())
+		watched.Ack()
+		require.NoError(t, <-acked)
+		assert.ErrorIs(t, derived.Err(), context.Canceled)
+
+		nacked := startWorker(lease, h, "uk", "")
+		unwatched := <-h.out
+		unwatched.Nack()
+		require.ErrorIs(t, <-nacked, errNacked)
+		assert.ErrorIs(t, context.Cause(unwatched.Context()), context.Canceled)
+
+		_, ok := DeliveryFromContext(message.NewMessage("", nil).Context())
+		assert.False(t, ok)
+	})
+}
