@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync/atomic"
+)
+
+const payloadBytes = 256
+
+var (
+	errLost       = errors.New("lost")
+	errRepeated   = errors.New("repeated")
+	errOutOfOrder = errors.New("out of order")
+	errDamaged    = errors.New("damaged")
+)
+
+// event is a message to publish.
+type event struct {
+	key     string
+	payload []byte
+}
+
+// ledger numbers each key's events, and checks that they are handled once
+// each, in order.
+type ledger struct {
+	keys    []keyCounts
+	handled atomic.Int64
+	// fail hears of each violation as it happens.
+	fail func(error)
+}
+
+type keyCounts struct {
+	name          string
+	made, handled atomic.Uint32
+}
+
+func newLedger(keys int, fail func(error)) *ledger {
+	l := &ledger{keys: make([]keyCounts, keys), fail: fail}
+	for key := range l.keys {
+		l.keys[key].name = "key-" + strconv.Itoa(key)
+	}
+	return l
+}
+
+// newEvent returns a key's next event. Its payload is random, except that the
+// XOR of its words is the key and number: so even those do not compress, and a
+// change to any byte shows.
+func (l *ledger) newEvent(key int) event {
+	k := &l.keys[key]
+	sum := uint64(key)<<32 | uint64(k.made.Add(1)-1)
+	payload := make([]byte, payloadBytes)
+	for i := 8; i < payloadBytes; i += 8 {
+		word := rand.Uint64()
+		binary.LittleEndian.PutUint64(payload[i:], word)
+		sum ^= word
+	}
+	binary.LittleEndian.PutUint64(payload, sum)
+	return event{key: k.name, payload: payload}
+}
+
+func readPayload(payload []byte) (key, number uint32, ok bool) {
+	if len(payload) != payloadBytes {
+		return 0, 0, false
+	}
+	var sum uint64
+	for i := 0; i < payloadBytes; i += 8 {
+		sum ^= binary.LittleEndian.Uint64(payload[i:])
+	}
+	return uint32(sum >> 32), uint32(sum), true
+}
+
+// record notes a handled payload, and reports whether it was its key's next.
+func (l *ledger) record(payload []byte) bool {
+	key, number, ok := readPayload(payload)
+	if !ok || key >= uint32(len(l.keys)) || number >= l.keys[key].made.Load() {
+		l.fail(fmt.Errorf("a payload of %d bytes is %w", len(payload), errDamaged))
+		return false
+	}
+	k := &l.keys[key]
+	if k.handled.CompareAndSwap(number, number+1) {
+		l.handled.Add(1)
+		return true
+	}
+	violation, next := errOutOfOrder, k.handled.Load()
+	if number < next {
+		violation = errRepeated
+	}
+	l.fail(fmt.Errorf("message %d of %s is %w: the next is %d", number, k.name, violation, next))
+	return false
+}
+
+// keysBehind counts the keys, from the given one on, that have an event not yet handled.
+func (l *ledger) keysBehind(from int) (n int) {
+	for key := from; key < len(l.keys); key++ {
+		if k := &l.keys[key]; k.handled.Load() < k.made.Load() {
+			n++
+		}
+	}
+	return n
+}
+
+// drain waits until every event is handled.
+func (l *ledger) drain(ctx context.Context) error {
+	if until(ctx, patience, func() bool { return l.keysBehind(0) == 0 }) {
+		return nil
+	}
+	return fmt.Errorf("messages of %d keys are %w", l.keysBehind(0), errLost)
+}

@@ -1,0 +1,95 @@
+// Command bench measures LaneMQ beside other brokers, and prints a Markdown
+// report. Each run has a broker process and a store of its own, and fails if a
+// message is lost, repeated or out of order.
+//
+// To add a workload or a peer, add an entry to workloads or to systems.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+func main() {
+	serveIfAsked()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := bench(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func bench(ctx context.Context, args []string, out, progress io.Writer) error {
+	p, err := parseFlags(args, progress)
+	if err != nil {
+		return err
+	}
+	host, err := describeMachine(p.dir)
+	if err != nil {
+		return err
+	}
+	results, err := p.run(ctx, progress)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(out, report(p, host, results))
+	return err
+}
+
+func parseFlags(args []string, usage io.Writer) (p plan, err error) {
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	workloadNames := flags.String("workloads", names(workloads), "the workloads to run")
+	systemNames := flags.String("systems", "lanemq,jetstream", "the systems to run, the first against the rest, from "+names(systems))
+	flags.DurationVar(&p.duration, "duration", 5*time.Second, "how long a run counts messages, after a fifth as long to warm up")
+	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")
+	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
+	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
+	flags.StringVar(&p.profiles, "cpuprofile", "", "a `folder` for each run's CPU profiles, of client and broker")
+	if err := flags.Parse(args); err != nil {
+		return p, err
+	}
+	switch {
+	case flags.NArg() > 0:
+		return p, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case p.duration <= 0 || p.stuckAfter <= 0 || p.repeats <= 0:
+		return p, errors.New("-duration, -stuck-after and -repeats must be positive")
+	}
+	if p.workloads, err = pick(workloads, *workloadNames); err != nil {
+		return p, err
+	}
+	p.systems, err = pick(systems, *systemNames)
+	return p, err
+}
+
+// pick finds each of a comma-separated list of names.
+func pick[T fmt.Stringer](all []T, list string) ([]T, error) {
+	var picked []T
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.IndexFunc(all, func(item T) bool { return item.String() == name })
+		if i < 0 {
+			return nil, fmt.Errorf("%q is not one of %s", name, names(all))
+		}
+		picked = append(picked, all[i])
+	}
+	return picked, nil
+}
+
+func names[T fmt.Stringer](all []T) string {
+	list := make([]string, len(all))
+	for i, item := range all {
+		list[i] = item.String()
+	}
+	return strings.Join(list, ",")
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) {
+	serveIfAsked()
+	goleak.VerifyTestMain(m)
+}
+
+func TestEachWorkloadRunsOnEachSystem(t *testing.T) {
+	for _, w := range workloads {
+		for _, s := range systems {
+			t.Run(w.name+"/"+s.name, func(t *testing.T) {
+				p := plan{workloads: []workload{w}, systems: []system{s}, repeats: 1, dir: t.TempDir()}
+				p.timing = timing{duration: 50 * time.Millisecond, stuckAfter: 100 * time.Millisecond}
+				hasLanes := strings.HasPrefix(s.name, "lanemq")
+				if hasLanes {
+					p.stuckAfter = patience // the run ends as soon as no key is stuck
+				}
+				results, err := p.run(t.Context(), io.Discard)
+				require.NoError(t, err)
+				require.NotEmpty(t, results)
+				for _, r := range results {
+					if w.name == "poison" && hasLanes {
+						assert.Zero(t, r.figures[0])
+					} else {
+						assert.Positive(t, r.figures[0], "%v", r)
+					}
+				}
+				left, err := os.ReadDir(p.dir)
+				require.NoError(t, err)
+				assert.Empty(t, left)
+			})
+		}
+	}
+}
+
+func TestCommandPrintsAReportAndWritesProfiles(t *testing.T) {
+	var out strings.Builder
+	profiles := filepath.Join(t.TempDir(), "profiles")
+	args := []string{"-workloads=single", "-systems=lanemq", "-duration=50ms", "-repeats=1", "-dir", t.TempDir(), "-cpuprofile", profiles}
+	require.NoError(t, bench(t.Context(), args, &out, io.Discard))
+	assert.Regexp(t, `(?s)cores.*fsync [\d.]+ ms.*\| single, handled a second \| [\d,]+ `, out.String())
+	for _, process := range []string{"client", "broker"} {
+		profile, err := os.ReadFile(filepath.Join(profiles, "single-lanemq-1-"+process+".prof"))
+		require.NoError(t, err)
+		assert.NotEmpty(t, profile)
+	}
+}
+
+func TestBadFlagsAreRefused(t *testing.T) {
+	for arg, want := range map[string]string{
+		"-workloads=single,x": `"x" is not one of single,`,
+		"-systems=":           `"" is not one of lanemq,`,
+		"-repeats=0":          "must be positive",
+		"single":              "unexpected argument",
+	} {
+		_, err := parseFlags([]string{arg}, io.Discard)
+		assert.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+)
+
+// patience bounds a wait for what should take a moment.
+const patience = time.Minute
+
+// plan is what to measure.
+type plan struct {
+	timing
+	workloads []workload
+	systems   []system
+	repeats   int
+	dir       string
+	profiles  string // a folder, or empty for none
+}
+
+// series is the runs of one workload on one system in one mode.
+type series struct {
+	workload workload
+	system   system
+	mode     mode
+	figures  []float64 // by round
+}
+
+func (s *series) String() string {
+	return strings.TrimSuffix(s.workload.name+"-"+s.system.name+"-"+s.mode.name, "-")
+}
+
+// run gives every series one run in each round, so that a machine whose speed
+// drifts treats them alike.
+func (p plan) run(ctx context.Context, progress io.Writer) ([]*series, error) {
+	var all []*series
+	for _, w := range p.workloads {
+		for _, s := range p.systems {
+			for _, m := range s.modes(w) {
+				all = append(all, &series{workload: w, system: s, mode: m})
+			}
+		}
+	}
+	order := slices.Clone(all)
+	for round := 1; round <= p.repeats; round++ {
+		for _, s := range order {
+			figure, err := p.runOnce(ctx, s, round)
+			if err != nil {
+				return nil, fmt.Errorf("%v: %w", s, err)
+			}
+			s.figures = append(s.figures, figure)
+			fmt.Fprintf(progress, "%d/%d  %-52v %9s\n", round, p.repeats, s, count(figure))
+		}
+		slices.Reverse(order)
+	}
+	return all, nil
+}
+
+func (p plan) runOnce(ctx context.Context, s *series, round int) (figure float64, err error) {
+	profile := func(process string) string {
+		if p.profiles == "" {
+			return ""
+		}
+		return filepath.Join(p.profiles, fmt.Sprintf("%v-%d-%s.prof", s, round, process))
+	}
+	dir, err := os.MkdirTemp(p.dir, "lanemq-bench-")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	process, err := startBroker(s.system, dir, profile("broker"))
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, process.stop()) }()
+	c, err := s.mode.connect(ctx, process.addr)
+	if err != nil {
+		return 0, err
+	}
+	runtime.GC() // the last run's garbage is not this one's cost
+	err = profiled(profile("client"), func() (err error) {
+		figure, err = s.workload.measure(ctx, c, p.timing)
+		return err
+	})
+	return figure, err
+}

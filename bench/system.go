@@ -1,0 +1,40 @@
+package main
+
+import "context"
+
+// workers is how many handlers a system may run at once.
+const workers = 64
+
+var systems = []system{
+	{name: "lanemq", title: "LaneMQ, fsync", serve: serveLaneMQ, modes: laneMQModes(withRouter)},
+	{name: "lanemq-channel", title: "LaneMQ, fsync, no router", serve: serveLaneMQ, modes: laneMQModes(withoutRouter)},
+	{name: "jetstream", title: "JetStream, no fsync", serve: serveJetStream, modes: jetStreamModes(writeThenAck)},
+	{name: "jetstream-async", title: "JetStream, acks before it writes", serve: serveJetStream, modes: jetStreamModes(ackThenWrite)},
+}
+
+// system is a broker with the client that drives it.
+type system struct {
+	name, title string
+	// serve starts the broker on a free loopback port, with its store in dir.
+	serve func(ctx context.Context, dir string) (addr string, stop func() error, err error)
+	// modes are the settings that may suit a workload. The report keeps the best.
+	modes func(workload) []mode
+}
+
+func (s system) String() string { return s.name }
+
+type mode struct {
+	name    string
+	connect func(ctx context.Context, addr string) (client, error)
+}
+
+// client is one topic with one group.
+type client interface {
+	// publish returns once the broker has acked every event. It is called concurrently.
+	publish(ctx context.Context, events []event) error
+	// consume starts to hand payloads to handle, each key's in order. A payload
+	// that fails is tried again before the rest of its key.
+	consume(ctx context.Context, handle func(payload []byte) error) error
+	// close returns once no handler runs.
+	close() error
+}
