@@ -252,12 +252,18 @@ func (h *history) actions() map[string]func(*rapid.T) {
 	anyWorker := func(do func(*rapid.T, *worker)) func(*rapid.T) {
 		return func(t *rapid.T) { do(t, h.workers[rapid.IntRange(0, len(h.workers)-1).Draw(t, "worker")]) }
 	}
-	work := anyWorker(func(t *rapid.T, w *worker) { h.step(w, rapid.IntRange(0, 5).Draw(t, "fails") == 5) })
-	reconnect := anyWorker(func(_ *rapid.T, w *worker) { h.attach(w) })
+	work := anyWorker(func(t *rapid.T, w *worker) {
+		if w.stream == nil && rapid.Bool().Draw(t, "reconnects") {
+			h.attach(w)
+		}
+		for range rapid.IntRange(1, 4).Draw(t, "steps") {
+			h.step(w, rapid.IntRange(0, 7).Draw(t, "fails") == 5)
+		}
+	})
 	return map[string]func(*rapid.T){
-		"produce": h.produce, "decide": h.decide, "crash": h.crash, "reload": h.checkReload,
+		"produce 1": h.produce, "produce 2": h.produce, "decide": h.decide, "crash": h.crash, "reload": h.checkReload,
 		"work 1": work, "work 2": work, "work 3": work, "work 4": work, "work 5": work, "work 6": work,
-		"attach 1": reconnect, "attach 2": reconnect,
+		"attach":     anyWorker(func(_ *rapid.T, w *worker) { h.attach(w) }),
 		"disconnect": anyWorker(func(_ *rapid.T, w *worker) { h.disconnect(w) }),
 		"die": anyWorker(func(_ *rapid.T, w *worker) {
 			h.disconnect(w)

@@ -106,8 +106,28 @@ func TestNothingIsDeliveredBeforeItIsDurable(t *testing.T) {
 	r.ok(refusal)
 	r.startWrite()
 	assert.Empty(t, r.runs(c))
+	_, refusal = r.Produce(id(0), request(3, "C"))
+	r.ok(refusal)
 	r.finishWrite()
-	assert.Len(t, r.runs(c), 2)
+	assert.Len(t, r.runs(c), 2, "C is for the next write")
+}
+
+func TestAReclaimMakesUpForConfirmsThatACrashLost(t *testing.T) {
+	r := newRig(t, nil)
+	r.publish("A", "A", "A", "A")
+	c := r.join("g", 1)
+	token := r.runs(c)[0].GetToken()
+	r.send(c, &wire.Report{Token: token, Confirmed: 2})
+	r.restart()
+	require.Equal(t, uint64(4), r.Status().GetGroups()[0].GetBacklog())
+
+	again := attachment("g", 1, 2)
+	again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_RUNNING, Token: token, Key: "A", Offset: 2}}
+	c, refusal := r.Attach(again, func() {})
+	r.ok(refusal)
+	assert.Equal(t, uint64(2), r.Status().GetGroups()[0].GetBacklog())
+	r.send(c, &wire.Report{Token: token, Confirmed: 1, End: true})
+	assert.Equal(t, []uint64{3}, r.runs(c)[0].GetOffsets())
 }
 
 func TestABadMessageFailsOnlyItselfAndTheRestOfItsKeyOrHalf(t *testing.T) {

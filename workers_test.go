@@ -1,0 +1,80 @@
+package lanemq
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+func runOf(offset uint64, length int) []*wire.Run {
+	run := &wire.Run{Token: offset, Attempt: 1}
+	for i := range uint64(length) {
+		run.Offsets = append(run.Offsets, offset+i)
+		run.Messages = append(run.Messages, wire.EncodeMessage("id", "", "", nil, nil))
+	}
+	return []*wire.Run{run}
+}
+
+// slowWorker takes the given time over each message, on synctest's clock.
+func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (w *workers, handled chan uint64) {
+	handled = make(chan uint64, 100)
+	w = startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, func(_ context.Context, d *Delivery) error {
+		time.Sleep(each)
+		handled <- d.Offset
+		return nil
+	})
+	t.Cleanup(func() {
+		w.stop()
+		assert.True(t, w.finish(time.Hour))
+	})
+	w.renew(time.Now())
+	return w, handled
+}
+
+func TestARunOnItsWayDoesNotOvertakeReturnedOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, handled := slowWorker(t, time.Second, time.Minute)
+		w.accept(append(runOf(1, 1), runOf(2, 1)...), 1)
+		time.Sleep(2 * maxPrefetchWait)
+		request, _ := w.report(2, true, false)
+		require.Len(t, request.GetReports(), 1, "run 2 goes back")
+		assert.Zero(t, request.GetWindow())
+
+		w.accept(runOf(3, 1), 1)
+		w.accept(nil, 2)
+		request, _ = w.report(3, false, false)
+		require.Len(t, request.GetReports(), 1, "and so does run 3")
+		assert.Equal(t, uint32(1), request.GetWindow())
+
+		w.accept(runOf(2, 1), 3)
+		assert.Equal(t, []uint64{1, 2}, []uint64{<-handled, <-handled})
+	})
+}
+
+func TestASlowRunIsCutShortSoThatOtherKeysGetTheirTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, handled := slowWorker(t, maxRunTime/2, time.Minute)
+		w.accept(runOf(1, 10), 1)
+		time.Sleep(time.Second)
+		request, _ := w.report(2, false, false)
+		assert.Len(t, handled, 2)
+		assert.Equal(t, uint32(2), request.GetReports()[0].GetConfirmed())
+		assert.Equal(t, uint32(1), request.GetRunLength())
+	})
+}
+
+func TestNoMessageStartsAfterTheLeaseHasRunOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, handled := slowWorker(t, 0, time.Second)
+		time.Sleep(time.Second)
+		w.accept(runOf(1, 1), 1)
+		synctest.Wait()
+		assert.Empty(t, handled)
+	})
+}
