@@ -1,0 +1,146 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lanemq/lanemq"
+)
+
+// applyEnvironment fills each flag that was not given from LANEMQ_<FLAG>.
+func applyEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		variable := "LANEMQ_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(variable); value != "" && !flag.Changed && err == nil {
+			if err = flags.Set(flag.Name, value); err != nil {
+				err = fmt.Errorf("%s: %w", variable, err)
+			}
+		}
+	})
+	return err
+}
+
+// oneTopic checks the arguments of a command that takes a topic.
+func oneTopic(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("expected one topic and got %d arguments; usage: %s", len(args), cmd.UseLine())
+	}
+	return (&lanemq.Message{Topic: args[0]}).Validate()
+}
+
+// clientFlags are those of every command that talks to a broker.
+type clientFlags struct {
+	addrs   string
+	timeout time.Duration
+}
+
+func (f *clientFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.addrs, "addr", lanemq.DefaultAddr, "the broker's `HOST:PORT`, or several with commas between them")
+	flags.Var(newPeriod(&f.timeout, 30*time.Second), "timeout", "how long to wait for a broker that does not answer")
+}
+
+func (f *clientFlags) newClient() (*lanemq.Client, error) {
+	addrs := strings.Split(f.addrs, ",")
+	for i := range addrs {
+		addrs[i] = strings.TrimSpace(addrs[i])
+	}
+	return lanemq.NewClient(lanemq.Config{Addrs: addrs, Timeout: f.timeout})
+}
+
+// explain says where the command looked, if err is that no broker answered.
+func (f *clientFlags) explain(err error) error {
+	if errors.Is(err, lanemq.ErrUnavailable) || errors.Is(err, lanemq.ErrUnknownOutcome) {
+		return fmt.Errorf("no answer from the broker at %s within %v: %w", f.addrs, f.timeout, err)
+	}
+	return err
+}
+
+// The flag types below refuse zero, which a config struct would silently take
+// for its default.
+
+// period is a duration above zero.
+type period time.Duration
+
+func newPeriod(p *time.Duration, initial time.Duration) *period {
+	*p = initial
+	return (*period)(p)
+}
+
+func (p *period) Type() string { return "duration" }
+
+func (p *period) String() string {
+	if *p == 0 {
+		return "" // keeps a default out of the help
+	}
+	return time.Duration(*p).String()
+}
+
+func (p *period) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil || d <= 0 {
+		return errors.New("expected a duration above zero, such as 500ms, 10s or 72h")
+	}
+	*p = period(d)
+	return nil
+}
+
+// amount is a whole number above zero.
+type amount int
+
+func newAmount(p *int, initial int) *amount {
+	*p = initial
+	return (*amount)(p)
+}
+
+func (a *amount) Type() string   { return "int" }
+func (a *amount) String() string { return strconv.Itoa(int(*a)) }
+
+func (a *amount) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil || n <= 0 {
+		return errors.New("expected a whole number above zero")
+	}
+	*a = amount(n)
+	return nil
+}
+
+// size is a number of bytes above zero.
+type size int64
+
+// sizeUnits rise by a factor of 1,024.
+var sizeUnits = []string{"", "KiB", "MiB", "GiB", "TiB"}
+
+func newSize(p *int64, initial int64) *size {
+	*p = initial
+	return (*size)(p)
+}
+
+func (s *size) Type() string { return "size" }
+
+func (s *size) String() string {
+	n, unit := int64(*s), 0
+	for ; n != 0 && n%1024 == 0 && unit < len(sizeUnits)-1; unit++ {
+		n /= 1024
+	}
+	return strconv.FormatInt(n, 10) + sizeUnits[unit]
+}
+
+func (s *size) Set(text string) error {
+	for i, unit := range sizeUnits {
+		digits, ok := strings.CutSuffix(strings.ToLower(text), strings.ToLower(unit))
+		n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 64)
+		if ok && err == nil && n > 0 && n <= math.MaxInt64>>(10*i) {
+			*s = size(n << (10 * i))
+			return nil
+		}
+	}
+	return errors.New("expected a whole number above zero of bytes, KiB, MiB, GiB or TiB, such as 10GiB")
+}

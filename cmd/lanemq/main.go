@@ -1,0 +1,60 @@
+// Command lanemq runs a LaneMQ node, and publishes and consumes lines of text.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	// A closed stdout must be an error from Write, not the end of the process:
+	// consume still has confirms to deliver.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// run returns the exit status. The end of ctx asks for a graceful stop.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:   "lanemq",
+		Short: "A message broker whose messages are transactional and ordered by key",
+		Long: "LaneMQ is a message broker whose messages are transactional and ordered by key.\n\n" +
+			"Every flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD.",
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
+	}
+	root.AddCommand(serveCommand(), publishCommand(), consumeCommand(), versionCommand())
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(stderr, errorLine(err))
+		return 1
+	}
+	return 0
+}
+
+// errorLine puts err on one line that names the program once.
+func errorLine(err error) string {
+	line := "lanemq:"
+	for part := range strings.Lines(strings.ReplaceAll(err.Error(), "lanemq: ", "")) {
+		if part = strings.TrimSpace(part); part != "" {
+			line += " " + part
+		}
+	}
+	return line
+}

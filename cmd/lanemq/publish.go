@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lanemq/lanemq"
+)
+
+// interruptGrace is how long an interrupted command waits for the work in hand.
+const interruptGrace = 3 * time.Second
+
+var errInterrupted = errors.New("interrupted")
+
+func publishCommand() *cobra.Command {
+	var broker clientFlags
+	var format lineFormat
+	cmd := &cobra.Command{
+		Use:   "publish TOPIC [flags] < FILE",
+		Short: "Publish each line of standard input as one message",
+		Long: "Publish each line of standard input, unchanged, as one message. Blank lines are left out.\n" +
+			"With --key-field each line must be a JSON object. It exits 0 only when every line is stored.",
+		Example: "  lanemq publish orders --key-field market --sub-key-field order < orders.jsonl",
+		Args:    oneTopic,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if format.subKeyField != "" && format.keyField == "" {
+				return errors.New("--sub-key-field needs --key-field")
+			}
+			format.topic = args[0]
+			return publish(cmd.Context(), broker, format, cmd.InOrStdin(), cmd.ErrOrStderr())
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&format.keyField, "key-field", "", "the JSON `FIELD` that holds each line's key")
+	flags.StringVar(&format.subKeyField, "sub-key-field", "", "the JSON `FIELD` that holds each line's sub-key")
+	broker.register(flags)
+	return cmd
+}
+
+func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin io.Reader, stderr io.Writer) error {
+	client, err := broker.newClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	producer, err := client.NewProducer(lanemq.ProducerConfig{})
+	if err != nil {
+		return err
+	}
+
+	screen := stderr
+	if isTerminal(stdin) && isTerminal(stderr) {
+		fmt.Fprintln(stderr, "Type one message a line. Ctrl-D ends.")
+		screen = io.Discard // progress would overwrite the typing
+	}
+	p := publisher{producer: producer, progress: startProgress(screen, "stored", broker.addrs)}
+	reading, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	err = p.publishAll(ctx, readInput(reading, stdin, format))
+	p.progress.stop()
+	if err != nil {
+		return fmt.Errorf("%w; %v", broker.explain(err), p.tally)
+	}
+	fmt.Fprintf(stderr, "%s stored\n", messages(p.tally.stored))
+	return nil
+}
+
+// publisher keeps one batch in flight, so that nothing is sent after a line
+// that failed, and the user can go on from there.
+type publisher struct {
+	producer *lanemq.Producer
+	progress *progress
+	tally    tally
+}
+
+func (p *publisher) publishAll(ctx context.Context, in *input) error {
+	// The batch in flight outlives an interrupt, to make the count exact.
+	sending, cancel := withGrace(ctx, interruptGrace)
+	defer cancel()
+	for {
+		b, err := in.next(ctx)
+		if err == nil && ctx.Err() == nil {
+			err = p.publishBatch(sending, b)
+		}
+		switch {
+		// An interrupt also ends the program that feeds us, which looks like the end of the input.
+		case ctx.Err() != nil:
+			return errInterrupted
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (p *publisher) publishBatch(ctx context.Context, b batch) error {
+	answered := p.progress.waitForBroker()
+	acks, _ := p.producer.Publish(ctx, b.messages...) // each ack has its own error
+	answered()
+	var first error
+	for i, ack := range acks {
+		p.tally.add(b.lines[i], ack.Err)
+		if ack.Err != nil && first == nil {
+			first = fmt.Errorf("line %d: %w", b.lines[i], ack.Err)
+		}
+	}
+	p.progress.count.Store(p.tally.stored)
+	return first
+}
+
+// withGrace returns a context that ends some time after ctx does.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	return late, func() {
+		stop()
+		cancel()
+	}
+}
+
+// tally is what became of the lines that were sent.
+type tally struct {
+	stored, unknown int64
+	// through is the last line with no failure before it. stragglers were
+	// stored after a failure, in its batch.
+	through    int
+	stragglers int64
+	failed     bool
+}
+
+func (t *tally) add(line int, err error) {
+	switch {
+	case errors.Is(err, lanemq.ErrUnknownOutcome):
+		t.failed = true
+		t.unknown++
+	case err != nil:
+		t.failed = true
+	case t.failed:
+		t.stored++
+		t.stragglers++
+	default:
+		t.stored++
+		t.through = line
+	}
+}
+
+func (t tally) String() string {
+	text := messages(t.stored) + " stored"
+	switch {
+	case t.stragglers > 0:
+		text += fmt.Sprintf(" (%d of them from after the line that failed)", t.stragglers)
+	case t.stored > 0:
+		text += fmt.Sprintf(" (through line %d)", t.through)
+	}
+	if t.unknown > 0 {
+		text += fmt.Sprintf(", and %d more may have been", t.unknown)
+	}
+	return text
+}
+
+func messages(n int64) string {
+	if n == 1 {
+		return "1 message"
+	}
+	return fmt.Sprintf("%d messages", n)
+}
