@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/lanemq/lanemq/adapters/lanemill"
+	"github.com/lanemq/lanemq/dedup"
+)
+
+// concurrency is how many orders a service works on at once.
+const concurrency = 16
+
+// service is a Watermill processor with a consumer group and tables of its own.
+type service struct {
+	group    string
+	db       *sql.DB
+	tables   string
+	handlers []cqrs.GroupEventHandler
+}
+
+// inTx hands a handler the inbox's transaction. What it writes there takes
+// effect once, however often the event is delivered.
+func inTx[Event any](handle func(context.Context, *sql.Tx, *Event) error) cqrs.GroupEventHandler {
+	return cqrs.NewGroupEventHandler(func(ctx context.Context, event *Event) error {
+		tx, ok := lanemill.TxFromContext[*sql.Tx](ctx)
+		if !ok {
+			return errors.New("the handler is not behind the inbox middleware")
+		}
+		return handle(ctx, tx, event)
+	})
+}
+
+// handlers runs the services that consume the order events.
+type handlers struct {
+	lastFailure atomic.Pointer[error]
+	closers     closers
+}
+
+func startHandlers(ctx context.Context, s *shop) (*handlers, error) {
+	h := &handlers{}
+	for _, svc := range []service{
+		{"stock", s.dbs.stock, stockTables, []cqrs.GroupEventHandler{inTx(pickLine), inTx(shipOrder)}},
+		{"billing", s.dbs.billing, billingTables, []cqrs.GroupEventHandler{inTx(billLine), inTx(sendInvoice)}},
+	} {
+		if err := h.start(ctx, s, svc); err != nil {
+			return nil, errors.Join(fmt.Errorf("starting %s: %w", svc.group, err), h.close())
+		}
+	}
+	return h, nil
+}
+
+func (h *handlers) start(ctx context.Context, s *shop, svc service) error {
+	if _, err := svc.db.ExecContext(ctx, svc.tables); err != nil {
+		return err
+	}
+	inbox, err := dedup.NewSQLInbox(ctx, svc.db, dedup.InboxConfig{Schema: s.dbs.schema, Logger: s.log})
+	if err != nil {
+		return err
+	}
+	h.closers.add(inbox.Close)
+	once, err := lanemill.InboxMiddleware(lanemill.InboxConfig[*sql.Tx]{Inbox: inbox})
+	if err != nil {
+		return err
+	}
+	subscriber, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{
+		Addrs: []string{s.brokerAddr}, Timeout: s.patience, ConsumerGroup: svc.group, Concurrency: concurrency,
+	}, nil)
+	if err != nil {
+		return err
+	}
+	h.closers.add(subscriber.Close)
+
+	// A logger would report each injected fault.
+	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	if err != nil {
+		return err
+	}
+	router.AddMiddleware(h.keepFailure, s.faults.around(once)) // in a real service: router.AddMiddleware(once)
+
+	// One subscription for all kinds of event keeps them in order with each other.
+	processor, err := cqrs.NewEventGroupProcessorWithConfig(router, cqrs.EventGroupProcessorConfig{
+		Marshaler: marshaler,
+		GenerateSubscribeTopic: func(cqrs.EventGroupProcessorGenerateSubscribeTopicParams) (string, error) {
+			return s.name, nil
+		},
+		SubscriberConstructor: func(cqrs.EventGroupProcessorSubscriberConstructorParams) (message.Subscriber, error) {
+			return subscriber, nil
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if err := processor.AddHandlersGroup(svc.group, svc.handlers...); err != nil {
+		return err
+	}
+	return h.run(ctx, router)
+}
+
+// run returns once the router has joined its group.
+func (h *handlers) run(ctx context.Context, router *message.Router) error {
+	ended := make(chan error, 1)
+	go func() { ended <- router.Run(ctx) }()
+	select {
+	case <-router.Running():
+		h.closers.add(func() error { return errors.Join(router.Close(), <-ended) })
+		return nil
+	case err := <-ended:
+		return err
+	}
+}
+
+// keepFailure remembers a real error, to explain a run that gets stuck.
+func (h *handlers) keepFailure(handler message.HandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		produced, err := handler(msg)
+		if err != nil && !errors.Is(err, errInjected) {
+			h.lastFailure.Store(new(err))
+		}
+		return produced, err
+	}
+}
+
+func (h *handlers) close() error { return h.closers.close() }

@@ -1,0 +1,40 @@
+package main
+
+// Order is what a customer buys in one go.
+type Order struct {
+	ID     string
+	Market string
+	Lines  []Line
+}
+
+// Line is one product of an order. A return has a negative quantity.
+type Line struct {
+	SKU      string
+	Quantity int64
+	Pence    int64 // for one unit
+}
+
+// Lane is what an event is ordered by. The market is the key and the order the
+// sub-key, so a busy market's orders are handled in parallel, each in sequence,
+// and do not crowd the other markets out.
+type Lane struct {
+	Market string `json:"market"`
+	Order  string `json:"order"`
+}
+
+func (l Lane) lane() Lane { return l }
+
+// LineOrdered is the event for each line of an order.
+type LineOrdered struct {
+	Lane
+	Position int    `json:"position"` // from 1
+	SKU      string `json:"sku"`
+	Quantity int64  `json:"quantity"`
+	Pence    int64  `json:"pence"`
+}
+
+// OrderClosed is an order's last event.
+type OrderClosed struct {
+	Lane
+	Lines int `json:"lines"`
+}

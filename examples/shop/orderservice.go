@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/adapters/lanemill"
+	"github.com/lanemq/lanemq/txn"
+)
+
+const orderTables = `
+CREATE TABLE orders (id text PRIMARY KEY, market text NOT NULL);
+CREATE TABLE order_lines (
+	order_id text NOT NULL,
+	position integer NOT NULL,
+	sku      text NOT NULL,
+	quantity bigint NOT NULL,
+	pence    bigint NOT NULL,
+	PRIMARY KEY (order_id, position)
+)`
+
+// marshaler is shared with the handlers. UUIDv7s rise, so the inbox's index
+// grows at its end.
+var marshaler = cqrs.JSONMarshaler{GenerateName: cqrs.StructName, NewUUID: func() string { return uuid.Must(uuid.NewV7()).String() }}
+
+// orderService takes orders and tells the other services.
+type orderService struct {
+	producer *txn.Producer[*sql.Tx]
+	events   *cqrs.EventBus
+}
+
+func newOrderService(ctx context.Context, s *shop) (*orderService, error) {
+	if _, err := s.dbs.orders.ExecContext(ctx, orderTables); err != nil {
+		return nil, err
+	}
+	// This publisher adds each event to the transaction in its context.
+	events, err := cqrs.NewEventBusWithConfig(lanemill.NewTxnPublisher(lanemill.TxnPublisherConfig{}), cqrs.EventBusConfig{
+		Marshaler:            marshaler,
+		GeneratePublishTopic: func(cqrs.GenerateEventPublishTopicParams) (string, error) { return s.name, nil },
+		OnPublish: func(p cqrs.OnEventSendParams) error {
+			lane := p.Event.(interface{ lane() Lane }).lane()
+			p.Message.Metadata.Set(lanemill.MetadataKey, lane.Market)
+			p.Message.Metadata.Set(lanemill.MetadataSubKey, lane.Order)
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	cfg := txn.Config{Group: s.name, Schema: s.dbs.schema, Logger: s.log}
+	s.faults.injectInto(&cfg)
+	producer, err := txn.NewSQL(ctx, s.client, s.dbs.orders, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &orderService{producer: producer, events: events}, nil
+}
+
+// place stores an order and sends its events: both happen, or neither.
+func (o *orderService) place(ctx context.Context, order Order) error {
+	lane := Lane{Market: order.Market, Order: order.ID}
+	return txn.Run(ctx, o.producer, func(ctx context.Context, tx *sql.Tx, _ *txn.Messages) error {
+		if _, err := tx.ExecContext(ctx, `INSERT INTO orders VALUES ($1, $2)`, order.ID, order.Market); err != nil {
+			return err
+		}
+		for i, line := range order.Lines {
+			e := LineOrdered{Lane: lane, Position: i + 1, SKU: line.SKU, Quantity: line.Quantity, Pence: line.Pence}
+			_, err := tx.ExecContext(ctx, `INSERT INTO order_lines VALUES ($1, $2, $3, $4, $5)`,
+				e.Order, e.Position, e.SKU, e.Quantity, e.Pence)
+			if err != nil {
+				return err
+			}
+			if err := o.events.Publish(ctx, e); err != nil {
+				return err
+			}
+		}
+		return o.events.Publish(ctx, OrderClosed{Lane: lane, Lines: len(order.Lines)})
+	})
+}
+
+func (o *orderService) close() error { return o.producer.Close() }

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+)
+
+// Each query gives the fields of totals, from one service's own tables.
+const (
+	orderTotals = `SELECT (SELECT count(*) FROM orders), (SELECT count(DISTINCT market) FROM orders),
+		count(*), coalesce(sum(quantity), 0), coalesce(sum(quantity * pence), 0), 0 FROM order_lines`
+	stockTotals = `SELECT (SELECT count(*) FROM shipments), (SELECT count(DISTINCT market) FROM shipments),
+		count(*), coalesce(sum(units), 0), coalesce(sum(pence), 0),
+		count(*) FILTER (WHERE NOT in_order) + (SELECT count(*) FROM shipments WHERE NOT in_order) FROM stock_moves`
+	billingTotals = `SELECT coalesce(sum(sent), 0), count(DISTINCT market), coalesce(sum(lines), 0),
+		coalesce(sum(units), 0), coalesce(sum(pence), 0), coalesce(sum(out_of_order), 0) FROM invoices`
+)
+
+type totals struct {
+	orders, markets, lines, units, pence, violations int64
+}
+
+func (t *totals) read(ctx context.Context, db *sql.DB, query string) error {
+	return db.QueryRowContext(ctx, query).Scan(&t.orders, &t.markets, &t.lines, &t.units, &t.pence, &t.violations)
+}
+
+type report struct {
+	placed, stock, billing totals
+	faults                 faultCounts
+	elapsed                time.Duration
+}
+
+func readReport(ctx context.Context, s *shop, elapsed time.Duration) (*report, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	defer cancel()
+	r := &report{faults: s.faults.counts(), elapsed: elapsed}
+	return r, errors.Join(
+		r.placed.read(ctx, s.dbs.orders, orderTotals),
+		r.stock.read(ctx, s.dbs.stock, stockTotals),
+		r.billing.read(ctx, s.dbs.billing, billingTotals),
+	)
+}
+
+// conclude prints the report, and fails if it shows anything wrong.
+func (r *report) conclude(w io.Writer) error {
+	fmt.Fprintf(w, "%-16s %12s %12s %12s\n", "", "order table", "stock", "billing")
+	row := func(name string, placed, stock, billing int64) {
+		fmt.Fprintf(w, "%-16s %12d %12d %12d\n", name, placed, stock, billing)
+	}
+	row("orders", r.placed.orders, r.stock.orders, r.billing.orders)
+	row("markets", r.placed.markets, r.stock.markets, r.billing.markets)
+	row("lines", r.placed.lines, r.stock.lines, r.billing.lines)
+	row("units", r.placed.units, r.stock.units, r.billing.units)
+	row("value in pence", r.placed.pence, r.stock.pence, r.billing.pence)
+	fmt.Fprintf(w, "%-16s %12s %12d %12d\n", "order violations", "", r.stock.violations, r.billing.violations)
+
+	fmt.Fprintf(w, "\nFaults survived:\n")
+	fmt.Fprintf(w, "%6d transactions rolled back and retried\n", r.faults.rollbacks)
+	fmt.Fprintf(w, "%6d broker commits lost, %d of them settled by check-back\n", r.faults.lostCommits, r.faults.settledByCheckBack)
+	fmt.Fprintf(w, "%6d handlers failed before their commit\n", r.faults.handlerFailures)
+	fmt.Fprintf(w, "%6d events delivered again after their commit\n", r.faults.lostConfirms)
+
+	handled, seconds := r.stock.lines+r.stock.orders+r.billing.lines+r.billing.orders, r.elapsed.Seconds()
+	fmt.Fprintf(w, "\nRate: %.0f orders and %.0f handled events a second, over %.1f s.\n",
+		float64(r.placed.orders)/seconds, float64(handled)/seconds, seconds)
+
+	switch {
+	case r.stock.violations+r.billing.violations > 0:
+		return errors.New("events were handled out of order")
+	case r.stock != r.placed:
+		return errors.New("stock disagrees with the order table")
+	case r.billing != r.placed:
+		return errors.New("billing disagrees with the order table")
+	case r.faults.settledByCheckBack != r.faults.lostCommits:
+		return errors.New("check-back did not settle every lost commit")
+	}
+	fmt.Fprintln(w, "OK: stock and billing agree with the order table.")
+	return nil
+}
