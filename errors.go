@@ -30,6 +30,11 @@ var (
 	ErrDecided = errors.New("lanemq: already decided")
 	// ErrNotFound means that the broker has no such topic or transaction.
 	ErrNotFound = errors.New("lanemq: not found")
+	// ErrExists means that the topic exists, with other settings.
+	ErrExists = errors.New("lanemq: already exists")
+	// ErrUndecided means that the topic has a half that is not decided. Start
+	// a producer of its group, so that a check-back can settle it.
+	ErrUndecided = errors.New("lanemq: undecided halves")
 	// ErrCorrupt means that the partition has stopped because its stored data
 	// fails its checks. Call an operator.
 	ErrCorrupt = errors.New("lanemq: corrupt")
@@ -64,6 +69,10 @@ func fromWire(e *wire.Error) error {
 		kind = ErrDecided
 	case wire.Code_CODE_NOT_FOUND:
 		kind = ErrNotFound
+	case wire.Code_CODE_EXISTS:
+		kind = ErrExists
+	case wire.Code_CODE_UNDECIDED:
+		kind = ErrUndecided
 	case wire.Code_CODE_CORRUPT:
 		kind = ErrCorrupt
 	}

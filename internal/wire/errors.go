@@ -14,6 +14,17 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Reason: Reason(fmt.Sprintf(format, args...))}
 }
 
+// Unavailablef returns a refusal that is worth a retry.
+func Unavailablef(format string, args ...any) *Error {
+	return Errorf(Code_CODE_UNAVAILABLE, format, args...)
+}
+
+// Untouched returns err as a refusal that says its request was never looked at.
+func Untouched(err error) *Error {
+	e := AsError(err)
+	return &Error{Code: e.GetCode(), Reason: e.GetReason(), Untouched: true}
+}
+
 // Reason makes any text fit to travel as a reason: short, and valid UTF-8,
 // without which protobuf would refuse the whole frame.
 func Reason(text string) string {
@@ -40,8 +51,10 @@ func (c Code) grpcCode() codes.Code {
 		return codes.ResourceExhausted
 	case Code_CODE_UNAVAILABLE:
 		return codes.Unavailable
-	case Code_CODE_DECIDED:
+	case Code_CODE_DECIDED, Code_CODE_UNDECIDED:
 		return codes.FailedPrecondition
+	case Code_CODE_EXISTS:
+		return codes.AlreadyExists
 	case Code_CODE_NOT_FOUND:
 		return codes.NotFound
 	case Code_CODE_CORRUPT:

@@ -1,172 +1,192 @@
-// Package catalog records which topics exist and which partitions they have.
+// Package catalog records which topics and nodes exist, and where each partition is.
 package catalog
 
 import (
+	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"math/rand/v2"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/google/uuid"
-
-	"github.com/lanemq/lanemq/internal/wire"
 )
 
-const (
-	idKey       = "id"
-	topicPrefix = "topic/"
-	// maxTopics refuses to make more.
-	maxTopics = 100_000
-	// topicFormat is the version of topicRecord.
-	topicFormat = 1
-)
-
-// Store is where a catalog is kept.
-type Store interface {
-	// Entries returns those whose key has the prefix, in key order.
-	Entries(ctx context.Context, prefix string) ([]Entry, error)
-	// Swap gives an entry e's value and the next version, if it now has e's
-	// version, and reports whether it had. A missing entry has version 0.
-	Swap(ctx context.Context, e Entry) (bool, error)
-}
-
-// Entry is one record of the catalog.
-type Entry struct {
-	Key     string
-	Version uint64
-	Value   []byte
-}
-
-// topicRecord is a topic's entry, as JSON.
-type topicRecord struct {
-	Format int `json:"format"`
-	// Partitions has their IDs, by index.
-	Partitions []uint64 `json:"partitions"`
-}
-
-// Partition is one partition of a topic.
-type Partition struct {
-	// ID is its name in the store. It is random, so that no counter is shared,
-	// and a topic that is made again can never meet an earlier one's data.
-	ID    uint64
-	Topic string // the full name
-	Index int
-}
-
-// String names the partition in errors and logs.
-func (p Partition) String() string {
-	return fmt.Sprintf("partition %d of topic %s", p.Index, wire.ShortTopic(p.Topic))
-}
-
-// Catalog is safe for concurrent use.
+// Catalog is a node's copy of the catalog. It is safe for concurrent use, but
+// only one goroutine may call CatchUp.
 type Catalog struct {
 	store Store
-	id    uuid.UUID
+	seen  uint64 // the version up to which it is complete
 
-	mu     sync.Mutex
-	topics map[string][]Partition
+	mu     sync.RWMutex
+	topics map[string]Topic // deleted ones too, for their versions
+	// Kept up to date so that making a topic costs the same however many there are.
+	live   int              // topics that exist
+	load map[uuid.UUID]int
+	unfinished map[string]Topic
+
+	nodes  map[uuid.UUID]Node
+	gone   map[uuid.UUID]bool
 }
 
-// Open reads the catalog, and gives a new store its ID.
-func Open(ctx context.Context, s Store) (*Catalog, error) {
-	c := &Catalog{store: s, topics: map[string][]Partition{}}
-	fresh := uuid.New()
-	stored, err := c.ensure(ctx, idKey, fresh[:])
+// TopicChange is a topic before and after CatchUp.
+type TopicChange struct {
+	Old, New Topic
+}
+
+// New returns an empty copy.
+func New(s Store) *Catalog {
+	return &Catalog{
+		store: s, topics: map[string]Topic{}, load: map[uuid.UUID]int{}, unfinished: map[string]Topic{},
+		nodes: map[uuid.UUID]Node{}, gone: map[uuid.UUID]bool{},
+	}
+}
+
+// CatchUp reads the changes up to the given version, which should be that of
+// the caller's own swap. A later change may be visible and not yet replicated.
+// It reports whether a node came, went or changed; a renewal is no change.
+func (c *Catalog) CatchUp(ctx context.Context, upTo uint64) (topics []TopicChange, nodesChanged bool, err error) {
+	entries, err := c.store.Changes(ctx, c.seen)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	if c.id, err = uuid.FromBytes(stored.Value); err != nil {
-		return nil, fmt.Errorf("the store's ID is corrupt: %w", err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range entries {
+		if e.Version > upTo {
+			break
+		}
+		if name, ok := strings.CutPrefix(e.Key, topicPrefix); ok {
+			var change TopicChange
+			if change, err = c.putTopic(name, e); err == nil {
+				topics = append(topics, change)
+			}
+		} else if id, ok := strings.CutPrefix(e.Key, nodePrefix); ok {
+			var changed bool
+			changed, err = c.putNode(id, e)
+			nodesChanged = nodesChanged || changed
+		}
+		if err != nil {
+			break
+		}
+		c.seen = e.Version
 	}
-	entries, err := s.Entries(ctx, topicPrefix)
-	if err != nil {
-		return nil, err
-	}
-	for _, entry := range entries {
-		if _, err := c.add(entry); err != nil {
-			return nil, err
+	return topics, nodesChanged, err
+}
+
+func (c *Catalog) putTopic(name string, e Entry) (change TopicChange, err error) {
+	if e.Value != nil {
+		if change.New, err = decode[Topic](e); err != nil {
+			return change, err
 		}
 	}
-	return c, nil
+	change.New.Name, change.New.Version = name, e.Version
+	change.Old, c.topics[name] = c.topics[name], change.New
+	c.count(change.Old, -1)
+	c.count(change.New, 1)
+	if delete(c.unfinished, name); change.New.Deleting != uuid.Nil || len(change.New.Garbage) > 0 {
+		c.unfinished[name] = change.New
+	}
+	return change, nil
 }
 
-// ensure makes an entry unless there is one, and returns the one that stands.
-func (c *Catalog) ensure(ctx context.Context, key string, value []byte) (Entry, error) {
-	entry := Entry{Key: key, Value: value}
-	if made, err := c.store.Swap(ctx, entry); made || err != nil {
-		return entry, err
+func (c *Catalog) count(t Topic, sign int) {
+	if t.Exists() {
+		c.live += sign
 	}
-	entries, err := c.store.Entries(ctx, key)
+	for _, p := range t.Partitions {
+		for _, id := range []uuid.UUID{p.Destination(), p.Store} {
+			if c.load[id] += sign; c.load[id] == 0 {
+				delete(c.load, id)
+			}
+		}
+	}
+}
+
+func (c *Catalog) putNode(name string, e Entry) (changed bool, err error) {
+	id, err := uuid.Parse(name)
 	if err != nil {
-		return entry, err
+		return false, fmt.Errorf("the catalog's entry %q is corrupt: %w", e.Key, err)
 	}
-	if len(entries) == 0 || entries[0].Key != key {
-		return entry, fmt.Errorf("the entry %q came and went", key)
+	if e.Value == nil {
+		delete(c.nodes, id)
+		c.gone[id] = true
+		return true, nil
 	}
-	return entries[0], nil
+	node, err := decode[Node](e)
+	if err != nil {
+		return false, err
+	}
+	node.ID, node.Version = id, e.Version
+	old, known := c.nodes[id]
+	c.nodes[id] = node
+	return !known || old.Draining != node.Draining || !slices.Equal(old.Stores, node.Stores), nil
 }
 
-func (c *Catalog) add(entry Entry) ([]Partition, error) {
-	var topic topicRecord
-	if err := json.Unmarshal(entry.Value, &topic); err != nil {
-		return nil, fmt.Errorf("the entry %q is corrupt: %w", entry.Key, err)
-	}
-	if topic.Format != topicFormat {
-		return nil, fmt.Errorf("the entry %q has format %d, and this version of LaneMQ reads %d", entry.Key, topic.Format, topicFormat)
-	}
-	name := strings.TrimPrefix(entry.Key, topicPrefix)
-	var partitions []Partition
-	for index, id := range topic.Partitions {
-		partitions = append(partitions, Partition{ID: id, Topic: name, Index: index})
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.topics[name] = partitions
-	return partitions, nil
+// Topic returns the entry for a full name. There is always one, which may not exist.
+func (c *Catalog) Topic(name string) Topic {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	t := c.topics[name]
+	t.Name = name
+	return t
 }
 
-// ID tells this store from every other.
-func (c *Catalog) ID() uuid.UUID { return c.id }
+// TopicCount counts the topics that exist.
+func (c *Catalog) TopicCount() int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.live
+}
 
-// Partitions lists those of every topic.
-func (c *Catalog) Partitions() []Partition {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var all []Partition
-	for _, partitions := range c.topics {
-		all = append(all, partitions...)
+// Load counts partitions by store, and by the node that they are at or going to.
+func (c *Catalog) Load() map[uuid.UUID]int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return maps.Clone(c.load)
+}
+
+// Unfinished returns the topics that are marked for deletion or have garbage.
+func (c *Catalog) Unfinished() []Topic {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.unfinished))
+}
+
+// Topics returns those that exist, by name.
+func (c *Catalog) Topics() []Topic {
+	c.mu.RLock()
+	all := make([]Topic, 0, c.live)
+	for _, t := range c.topics {
+		if t.Exists() {
+			all = append(all, t)
+		}
 	}
+	c.mu.RUnlock()
+	slices.SortFunc(all, func(a, b Topic) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }
 
-// Topic returns the partitions of the topic with the given full name, or nil.
-func (c *Catalog) Topic(name string) []Partition {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.topics[name]
+// Nodes returns those with a lease, oldest first.
+func (c *Catalog) Nodes() []Node {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(c.nodes), func(a, b Node) int { return bytes.Compare(a.ID[:], b.ID[:]) })
 }
 
-// EnsureTopic is Topic, but makes a missing topic, with one partition.
-func (c *Catalog) EnsureTopic(ctx context.Context, name string) ([]Partition, error) {
-	c.mu.Lock()
-	partitions, count := c.topics[name], len(c.topics)
-	c.mu.Unlock()
-	if partitions != nil {
-		return partitions, nil
-	}
-	if count >= maxTopics {
-		return nil, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d topics", maxTopics)
-	}
-	// 63 bits, so that the ID fits a signed column.
-	value, err := json.Marshal(topicRecord{Format: topicFormat, Partitions: []uint64{rand.Uint64() >> 1}})
-	if err != nil {
-		return nil, err
-	}
-	entry, err := c.ensure(ctx, topicPrefix+name, value)
-	if err != nil {
-		return nil, err
-	}
-	return c.add(entry)
+// Node returns a node if it has a lease.
+func (c *Catalog) Node(id uuid.UUID) (Node, bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	node, ok := c.nodes[id]
+	return node, ok
+}
+
+// Gone reports whether a node's lease has ended. One that is merely unknown
+// may have joined since the last CatchUp.
+func (c *Catalog) Gone(id uuid.UUID) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.gone[id]
 }

@@ -68,6 +68,9 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 	size := 0
 	for _, message := range messages {
 		view, err := wire.CheckMessage(message)
+		if at := wire.PartitionOf(view.Key, p.cfg.Partitions); err == nil && len(view.Key) > 0 && at != p.cfg.Index {
+			err = invalidf("the key %.64q belongs in partition %d", view.Key, at)
+		}
 		p.views = append(p.views, view)
 		refusal, size = cmp.Or(refusal, err), size+len(message)
 	}

@@ -47,7 +47,7 @@ func (c *Consumer) end(reason *wire.Error) {
 // Detach ends a stream. The member keeps its runs until its lease ends.
 func (p *Partition) Detach(c *Consumer) {
 	if c.ended == nil {
-		c.end(unavailablef("the stream has ended"))
+		c.end(wire.Unavailablef("the stream has ended"))
 		c.group.wakeOne()
 	}
 }
@@ -74,7 +74,7 @@ func (p *Partition) Report(c *Consumer, request *wire.ConsumeRequest) *wire.Erro
 	c.pending = append(c.pending, pendingRequest{sequence: c.heard, batch: p.nextSequence()})
 
 	if request.GetLeave() {
-		p.removeMember(c.group, c.member, unavailablef("the consumer has left"))
+		p.removeMember(c.group, c.member, wire.Unavailablef("the consumer has left"))
 		return nil
 	}
 	if request.GetHeartbeat() {

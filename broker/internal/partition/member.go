@@ -70,7 +70,7 @@ func (p *Partition) watchLease(g *group, m *member) {
 		if m.expires > p.now {
 			p.watchLease(g, m)
 		} else {
-			p.removeMember(g, m, unavailablef("the consumer's lease of %v has ended", m.lease()))
+			p.removeMember(g, m, wire.Unavailablef("the consumer's lease of %v has ended", m.lease()))
 		}
 	})
 }
@@ -122,11 +122,11 @@ func (p *Partition) Attach(a *wire.Attach, wake func()) (*Consumer, *wire.Error)
 	case a.GetLeaseMs() != m.GetLeaseMs():
 		return nil, invalidf("a consumer cannot change the length of its lease")
 	case a.GetGeneration() <= m.generation:
-		return nil, unavailablef("the consumer has a newer stream")
+		return nil, wire.Unavailablef("the consumer has a newer stream")
 	case !m.absent:
 		m.known = p.nextOffset
 	}
-	p.resetMember(g, m, unavailablef("the consumer has a newer stream"))
+	p.resetMember(g, m, wire.Unavailablef("the consumer has a newer stream"))
 	p.renew(m)
 	c.member, m.consumer, m.generation = m, c, a.GetGeneration()
 	for _, reclaim := range a.GetReclaims() {

@@ -16,6 +16,8 @@ import (
 
 // Config is a partition's settings. Every field is required.
 type Config struct {
+	// Index is its place among its topic's Partitions, which says what keys it takes.
+	Index, Partitions int
 	// Retention and RetentionBytes say how long confirmed messages stay.
 	Retention      time.Duration
 	RetentionBytes int64
@@ -131,10 +133,6 @@ func invalidf(format string, args ...any) *wire.Error {
 
 func fullf(format string, args ...any) *wire.Error {
 	return wire.Errorf(wire.Code_CODE_FULL, format, args...)
-}
-
-func unavailablef(format string, args ...any) *wire.Error {
-	return wire.Errorf(wire.Code_CODE_UNAVAILABLE, format, args...)
 }
 
 func laneOf(stored *journal.Lane) ordering.Lane {

@@ -92,7 +92,7 @@ func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest) (*journal
 		unknown := wire.Errorf(wire.Code_CODE_UNKNOWN_OUTCOME, "the request was first sent too long ago to tell whether it was stored")
 		return &journal.Producer{Refused: addRefusal(nil, 0, len(request.GetMessages()), unknown)}, nil
 	case known == nil && len(p.producers) >= maxProducers:
-		return nil, unavailablef("the partition has had %d producers in the last %v", maxProducers, producerMemory)
+		return nil, wire.Unavailablef("the partition has had %d producers in the last %v", maxProducers, producerMemory)
 	}
 	answer := &journal.Producer{Id: id[:], Sequence: sequence, FirstOffset: p.nextOffset}
 	p.append(answer, request)

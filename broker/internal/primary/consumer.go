@@ -183,9 +183,7 @@ func (p *Primary) batchOf(ctx context.Context, offset uint64) (*journal.Batch, e
 }
 
 func (p *Primary) readBatches(ctx context.Context, offset uint64) ([]*journal.Batch, error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	stored, err := p.set.store.ReadBatches(ctx, p.partition.ID, store.Position{NextOffset: offset + 1}, readAheadBytes)
+	stored, err := p.store.ReadBatches(ctx, p.partition.ID, store.Position{NextOffset: offset + 1}, readAheadBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -5,9 +5,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/partition"
+	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
 // replayBytes is how much of the journal one read fetches during a load.
@@ -16,31 +16,39 @@ const replayBytes = 4 << 20
 // load claims a partition and reads it. The claim comes first: it fences any
 // write of an earlier epoch that is still on its way, so what is then read is
 // all there will ever be. That is how an unknown outcome becomes known.
-func (s *Set) load(ctx context.Context, target catalog.Partition) (*Primary, error) {
-	epoch, err := s.store.Epoch(ctx, target.ID)
+func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
+	target, w := into.target, into.writer
+	if err := w.loads.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer w.loads.Release(1)
+	epoch, err := s.claim(ctx, w.store, target.ID)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.store.Claim(ctx, target.ID, epoch); err != nil {
-		return nil, err
-	}
-	chunks, err := s.store.ReadChunks(ctx, target.ID, partition.StatePrefix)
+	chunks, err := w.store.ReadChunks(ctx, target.ID, partition.StatePrefix)
 	if err != nil {
 		return nil, err
 	}
-	state, err := partition.Restore(target.ID, epoch+1, s.cfg.Partition, chunks)
+	cfg := s.cfg.Partition
+	cfg.Index, cfg.Partitions = target.Index, target.Count
+	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err
 	}
 	p := &Primary{
-		set: s, partition: target, state: state, batches: &batchCache{},
+		set: s, slot: into, partition: target, store: w.store, state: state, batches: &batchCache{},
 		done: make(chan struct{}), timerAt: math.MaxInt64,
 	}
 	if err := p.replay(ctx); err != nil {
 		return nil, err
 	}
 
-	state.Start(time.Now().UnixNano())
+	now, err := w.store.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	state.Start(now.UnixNano())
 	// The lanes must be whole before a consumer can reclaim its runs.
 	for segment, wanted := state.WantedIndex(); wanted; segment, wanted = state.WantedIndex() {
 		index, err := p.readIndex(ctx, segment)
@@ -54,13 +62,29 @@ func (s *Set) load(ctx context.Context, target catalog.Partition) (*Primary, err
 	// The clock starts only now, so that loading uses up nobody's lease.
 	p.origin, p.started = state.Now(), time.Now()
 	p.timer = time.AfterFunc(math.MaxInt64, p.onTimer)
-	p.onTimer()
 	return p, nil
+}
+
+// claim returns the partition's new epoch.
+func (s *Set) claim(ctx context.Context, in store.Store, id uint64) (uint64, error) {
+	if !s.owner.Leased() {
+		return 0, errNoLease
+	}
+	epoch, err := in.Epoch(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	// An epoch read under the lease is from before any successor's claim, so
+	// however late this claim arrives, it cannot depose one.
+	if !s.owner.Leased() {
+		return 0, errNoLease
+	}
+	return epoch + 1, in.Claim(ctx, id, epoch)
 }
 
 func (p *Primary) replay(ctx context.Context) error {
 	for {
-		stored, err := p.set.store.ReadBatches(ctx, p.partition.ID, p.state.ReplayFrom(), replayBytes)
+		stored, err := p.store.ReadBatches(ctx, p.partition.ID, p.state.ReplayFrom(), replayBytes)
 		if err != nil || len(stored) == 0 {
 			return err
 		}
@@ -78,7 +102,7 @@ func (p *Primary) replay(ctx context.Context) error {
 
 // readIndex returns nil if the store has none.
 func (p *Primary) readIndex(ctx context.Context, segment uint64) (*journal.Index, error) {
-	chunks, err := p.set.store.ReadChunks(ctx, p.partition.ID, partition.IndexKey(segment))
+	chunks, err := p.store.ReadChunks(ctx, p.partition.ID, partition.IndexKey(segment))
 	if err != nil || len(chunks) == 0 {
 		return nil, err
 	}
@@ -87,9 +111,7 @@ func (p *Primary) readIndex(ctx context.Context, segment uint64) (*journal.Index
 
 // provideIndex reads an index while the partition goes on serving.
 func (p *Primary) provideIndex(segment uint64) {
-	ctx, cancel := context.WithTimeout(p.set.ctx, storeTimeout)
-	defer cancel()
-	index, err := p.readIndex(ctx, segment)
+	index, err := p.readIndex(p.set.ctx, segment)
 	if err == nil {
 		p.tell(func() {
 			err = p.state.ProvideIndex(segment, index)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/partition"
+	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -25,7 +26,9 @@ import (
 // Once it has ended it refuses everything, and the Set loads another.
 type Primary struct {
 	set       *Set
+	slot *slot
 	partition catalog.Partition
+	store store.Store
 	batches   *batchCache
 	// The partition's time is origin plus the monotonic time since started, so
 	// a jump of the wall clock expires and freezes nothing.
@@ -53,6 +56,10 @@ func (p *Primary) now() int64 { return p.origin + int64(time.Since(p.started)) }
 // do runs a command on the state machine, and then does what that asks for.
 func (p *Primary) do(command func() *wire.Error) error {
 	p.mu.Lock()
+	if !p.set.owner.Leased() {
+		p.mu.Unlock()
+		return p.set.fail(p, errNoLease)
+	}
 	defer p.mu.Unlock()
 	if p.err != nil {
 		return p.err
@@ -62,7 +69,7 @@ func (p *Primary) do(command func() *wire.Error) error {
 
 	if p.state.WantsWrite() && !p.queued {
 		p.queued = true
-		p.set.writer.enqueue(p)
+		p.slot.writer.enqueue(p)
 	}
 	if segment, wanted := p.state.WantedIndex(); wanted && !p.reading {
 		p.reading = true
@@ -141,18 +148,24 @@ func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire
 	for _, message := range request.GetMessages() {
 		size += int64(len(message))
 	}
-	if size > 0 {
-		if err := p.set.unwritten.Acquire(ctx, size); err != nil {
-			return nil, err
+	if unwritten := p.slot.writer.unwritten; size > 0 {
+		if unwritten.Acquire(ctx, size) != nil {
+			return nil, wire.Untouched(context.Cause(ctx))
 		}
-		defer p.set.unwritten.Release(size)
+		defer unwritten.Release(size)
 	}
 	var response *wire.ProduceResponse
 	// Not cancelled with ctx: the bytes stay in memory until they are written.
 	err := p.doDurably(context.WithoutCancel(ctx), func() (refusal *wire.Error) {
+		if len(request.GetPrepares()) > 0 && p.set.owner.Deleting(p.partition.Topic) {
+			return wire.Unavailablef("topic %s is being deleted", wire.ShortTopic(p.partition.Topic))
+		}
 		response, refusal = p.state.Produce(producer, request)
 		return refusal
 	})
+	if err != nil && response == nil {
+		return nil, wire.Untouched(err)
+	}
 	return response, err
 }
 

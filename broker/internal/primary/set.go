@@ -10,9 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
-
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/partition"
@@ -21,17 +18,13 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
+// Bounds on the wait between two tries to load a partition.
 const (
-	// maxUnwrittenBytes makes producers wait while so much is on its way to the store.
-	maxUnwrittenBytes = 128 << 20
-	// storeTimeout bounds one read or write of a running partition.
-	storeTimeout = 30 * time.Second
-	// maxLoads is how many partitions load at once.
-	maxLoads = 8
-	// Bounds on the wait between two tries to load a partition.
 	minReload = 10 * time.Millisecond
-	maxReload = 2 * time.Second
+	maxReload = 500 * time.Millisecond
 )
+
+var errNoLease = errors.New("the node's lease has run out")
 
 // Config is a Set's settings. Every field is required.
 type Config struct {
@@ -41,71 +34,93 @@ type Config struct {
 	Logger     *slog.Logger
 }
 
-// Set is the primaries of the partitions that a node owns in one store. It
-// replaces one that has failed, unless its data is corrupt.
+// Owner is the node as its primaries need it. Its methods are called under a
+// primary's lock, and must be quick.
+type Owner interface {
+	// Leased reports whether the node may act as a primary at this instant. The
+	// epoch alone keeps the data safe, but a deposed primary that went on
+	// renewing consumers' leases would let two of them hold one lane.
+	Leased() bool
+	// Deleting reports whether a topic must take no new half.
+	Deleting(topic string) bool
+}
+
+// Set is the primaries of the partitions that a node owns. It replaces one
+// that has failed, unless its data is corrupt.
 type Set struct {
-	store     store.Store
-	cfg       Config
-	writer    *writer
-	cache     *cache
-	checks    *checks
-	unwritten *semaphore.Weighted
-	loads     *semaphore.Weighted
+	cfg    Config
+	owner  Owner
+	cache  *cache
+	checks *checks
 
 	ctx        context.Context // ends with Close
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 
-	mu     sync.Mutex
-	closed bool
-	slots  map[uint64]*slot
+	mu      sync.Mutex
+	writers map[store.Store]*writer
+	slots   map[uint64]*slot
 }
 
 // slot is one attempt to have a partition's primary.
 type slot struct {
+	target catalog.Partition
+	writer *writer
+	cancel context.CancelFunc // ends the load, and the wait to try again
+
 	loaded  chan struct{} // closed once one of the others is set
 	primary *Primary
 	err     *wire.Error
 }
 
+// running returns the slot's primary, if it has loaded one.
+func (s *slot) running() *Primary {
+	select {
+	case <-s.loaded:
+		return s.primary
+	default:
+		return nil
+	}
+}
+
 // NewSet returns a Set that owns nothing yet.
-func NewSet(s store.Store, cfg Config) *Set {
-	set := &Set{
-		store: s, cfg: cfg, writer: newWriter(), cache: &cache{limit: cfg.CacheBytes}, checks: newChecks(),
-		unwritten: semaphore.NewWeighted(maxUnwrittenBytes), loads: semaphore.NewWeighted(maxLoads),
-		slots: map[uint64]*slot{},
+func NewSet(cfg Config, owner Owner) *Set {
+	s := &Set{
+		cfg: cfg, owner: owner, cache: &cache{limit: cfg.CacheBytes}, checks: newChecks(),
+		writers: map[store.Store]*writer{}, slots: map[uint64]*slot{},
 	}
-	set.ctx, set.cancel = context.WithCancel(context.Background())
-	set.goroutines.Go(func() { set.writer.run(set) })
-	return set
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
 }
 
-// Own takes the partitions over, and waits until each has loaded or failed to.
-func (s *Set) Own(ctx context.Context, partitions []catalog.Partition) error {
-	var loads errgroup.Group
-	loads.SetLimit(maxLoads)
-	for _, target := range partitions {
-		loads.Go(func() error {
-			// One that fails has been logged, and must not keep the others down.
-			_, _ = s.Primary(ctx, target)
-			return ctx.Err()
-		})
+// Own begins to load a partition, unless it is owned already.
+func (s *Set) Own(target catalog.Partition, in store.Store) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.slots[target.ID] != nil {
+		return
 	}
-	return loads.Wait()
+	w := s.writers[in]
+	if w == nil {
+		w = newWriter(in)
+		s.writers[in] = w
+		s.goroutines.Go(func() { w.run(s) })
+	}
+	s.startLoad(target, w, 0)
 }
 
-// Primary returns a partition's primary, and takes the partition over if need be.
+// Primary waits for an owned partition's primary to load, or fail to.
 func (s *Set) Primary(ctx context.Context, target catalog.Partition) (*Primary, error) {
 	s.mu.Lock()
 	current := s.slots[target.ID]
-	if current == nil {
-		current = s.startLoad(target, 0)
-	}
 	s.mu.Unlock()
+	if current == nil {
+		return nil, wire.Unavailablef("%s has no primary at the moment", target)
+	}
 	select {
 	case <-current.loaded:
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, context.Cause(ctx)
 	}
 	if current.err != nil {
 		return nil, current.err
@@ -114,104 +129,157 @@ func (s *Set) Primary(ctx context.Context, target catalog.Partition) (*Primary, 
 }
 
 // startLoad fills a new slot in the background. s.mu is held.
-func (s *Set) startLoad(target catalog.Partition, failures int) *slot {
-	next := &slot{loaded: make(chan struct{})}
-	if s.closed {
-		next.err = errClosing()
-		close(next.loaded)
-		return next
-	}
+func (s *Set) startLoad(target catalog.Partition, w *writer, failures int) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	next := &slot{target: target, writer: w, cancel: cancel, loaded: make(chan struct{})}
 	s.slots[target.ID] = next
 	s.goroutines.Go(func() {
-		err := s.loads.Acquire(s.ctx, 1)
-		if err == nil {
-			next.primary, err = s.load(s.ctx, target)
-			s.loads.Release(1)
-		}
-		if err != nil {
-			next.err = s.explain(target, err)
+		defer cancel()
+		p, err := s.load(ctx, next)
+		s.mu.Lock()
+		switch {
+		case ctx.Err() != nil:
+			next.err = errMoved(target)
+		case err != nil:
+			if next.err = explain(target, err); failures == 0 || next.err.GetCode() == wire.Code_CODE_CORRUPT {
+				s.log(target, next.err, err)
+			}
+		default:
+			next.primary = p
 		}
 		close(next.loaded)
-		// Callers get the error until then, rather than wait without end.
-		if next.err.GetCode() == wire.Code_CODE_UNAVAILABLE && (backoff.Policy{Min: minReload, Max: maxReload}).Wait(s.ctx, failures+1) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.startLoad(target, failures+1)
+		s.mu.Unlock()
+
+		switch {
+		case next.primary != nil:
+			p.onTimer()
+		case p != nil:
+			p.end(next.err)
+		// Callers get the error meanwhile, rather than wait without end.
+		case next.err.GetCode() == wire.Code_CODE_UNAVAILABLE && (backoff.Policy{Min: minReload, Max: maxReload}).Wait(ctx, failures+1):
+			s.replace(next, func() { s.startLoad(target, w, failures+1) })
 		}
 	})
-	return next
 }
 
-// fail ends a primary after a read or write has failed, and returns the error
-// for its clients. Nothing is guessed: a new primary finds out what was stored.
-func (s *Set) fail(p *Primary, cause error) *wire.Error {
-	reason := s.explain(p.partition, cause)
-	if p.end(reason) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if reason.GetCode() == wire.Code_CODE_UNAVAILABLE {
-			s.startLoad(p.partition, 0)
-		} else {
-			stopped := &slot{loaded: make(chan struct{}), err: reason}
-			close(stopped.loaded)
-			s.slots[p.partition.ID] = stopped
-		}
+// replace runs with under s.mu, unless the partition has been given up since old was made.
+func (s *Set) replace(old *slot, with func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.slots[old.target.ID] == old {
+		with()
 	}
+}
+
+// fail ends a primary that can no longer be sure of its state, and returns the
+// error for its clients. Nothing is guessed: a new one finds out what was stored.
+func (s *Set) fail(p *Primary, cause error) *wire.Error {
+	reason := explain(p.partition, cause)
+	if !p.end(reason) {
+		return p.err
+	}
+	s.replace(p.slot, func() {
+		s.log(p.partition, reason, cause)
+		if reason.GetCode() == wire.Code_CODE_UNAVAILABLE {
+			s.startLoad(p.partition, p.slot.writer, 1)
+			return
+		}
+		stopped := &slot{target: p.partition, cancel: func() {}, loaded: make(chan struct{}), err: reason}
+		close(stopped.loaded)
+		s.slots[p.partition.ID] = stopped
+	})
 	return reason
 }
 
-// explain logs a partition's failure and puts it in a client's terms.
-func (s *Set) explain(target catalog.Partition, cause error) *wire.Error {
+// explain puts a partition's failure in a client's terms.
+func explain(target catalog.Partition, cause error) *wire.Error {
+	if errors.Is(cause, journal.ErrCorrupt) || errors.Is(cause, journal.ErrNewerFormat) || errors.Is(cause, store.ErrCorrupt) {
+		return wire.Errorf(wire.Code_CODE_CORRUPT, "%s has stopped: %v", target, cause)
+	}
+	return wire.Unavailablef("%s: %v", target, cause)
+}
+
+func (s *Set) log(target catalog.Partition, reason *wire.Error, cause error) {
 	log := s.cfg.Logger.With("topic", wire.ShortTopic(target.Topic), "partition", target.Index, "error", cause)
 	switch {
-	case s.ctx.Err() != nil:
-		return errClosing()
-	case errors.Is(cause, journal.ErrCorrupt), errors.Is(cause, journal.ErrNewerFormat), errors.Is(cause, store.ErrCorrupt):
+	case reason.GetCode() == wire.Code_CODE_CORRUPT:
 		log.Error("partition stopped; nothing was deleted")
-		return wire.Errorf(wire.Code_CODE_CORRUPT, "%s has stopped: %v", target, cause)
-	default:
+	case !errors.Is(cause, errNoLease): // that is said once, for the node
 		log.Warn("partition failed; loading it again")
-		return wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s: %v", target, cause)
 	}
 }
 
-func errClosing() *wire.Error {
-	return wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the broker is stopping")
+func errMoved(target catalog.Partition) *wire.Error {
+	return wire.Unavailablef("%s has left this node", target)
 }
 
-// Close checkpoints every partition, so that the next start has nothing to
-// replay, and stops. Its callers must have stopped first.
-func (s *Set) Close() error {
+// take removes the partitions' slots, and returns the primaries that they had loaded.
+func (s *Set) take(ids []uint64) (running []*Primary) {
 	s.mu.Lock()
-	s.closed = true
-	slots := slices.Collect(maps.Values(s.slots))
-	s.mu.Unlock()
-
-	// All are asked before any is waited for, so that they share a few writes.
-	var running []*Primary
-	for _, slot := range slots {
-		select {
-		case <-slot.loaded:
-			if p := slot.primary; p != nil {
+	defer s.mu.Unlock()
+	for _, id := range ids {
+		if old := s.slots[id]; old != nil {
+			delete(s.slots, id)
+			old.cancel()
+			if p := old.running(); p != nil {
 				running = append(running, p)
-				p.tell(func() { p.state.Checkpoint() })
 			}
-		default:
 		}
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, storeTimeout)
-	defer cancel()
+	return running
+}
+
+// Owned lists the partitions' IDs.
+func (s *Set) Owned() []uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.slots))
+}
+
+// Drop gives partitions up at once. Their clients get reason, or if that is
+// nil are told to look elsewhere.
+func (s *Set) Drop(reason *wire.Error, ids ...uint64) {
+	for _, p := range s.take(ids) {
+		p.end(cmp.Or(reason, errMoved(p.partition)))
+	}
+}
+
+// Release gives partitions up after a checkpoint, so that their next primaries
+// have nothing to replay. After an error they are given up all the same.
+func (s *Set) Release(ctx context.Context, ids ...uint64) error {
+	running := s.take(ids)
+	// All are asked before any is waited for, so that they share a few writes.
+	for _, p := range running {
+		p.tell(func() { p.state.Checkpoint() })
+	}
 	var err error
 	for _, p := range running {
 		err = cmp.Or(err, p.doDurably(ctx, func() *wire.Error { return nil }))
+		p.end(errMoved(p.partition))
 	}
+	return err
+}
 
-	s.cancel()
+// Interrupt ends every primary, and every write in flight, because the lease
+// has run out. They are loaded again once it has been renewed.
+func (s *Set) Interrupt() {
+	s.mu.Lock()
+	slots, writers := slices.Collect(maps.Values(s.slots)), slices.Collect(maps.Values(s.writers))
+	s.mu.Unlock()
 	for _, slot := range slots {
-		if <-slot.loaded; slot.primary != nil {
-			slot.primary.end(errClosing())
+		if p := slot.running(); p != nil {
+			_ = s.fail(p, errNoLease)
 		}
 	}
+	for _, w := range writers {
+		w.abort()
+	}
+}
+
+// Close drops what is still owned, and waits for every goroutine. Own must not
+// be called again.
+func (s *Set) Close() {
+	s.Drop(nil, s.Owned()...)
+	s.cancel()
 	s.goroutines.Wait()
-	return err
 }

@@ -5,12 +5,21 @@ import (
 	"errors"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
-// writeBytes ends a transaction. The partition that passes it still goes in.
-const writeBytes = 8 << 20
+// Limits for each store, so that one which hangs holds up no other.
+const (
+	// writeBytes ends a transaction. The partition that passes it still goes in.
+	writeBytes = 8 << 20
+	// maxUnwrittenBytes makes producers wait while so much is on its way.
+	maxUnwrittenBytes = 128 << 20
+	// maxLoads is how many partitions load at once.
+	maxLoads = 8
+)
 
 var errFenced = errors.New("another primary has claimed the partition")
 
@@ -18,10 +27,13 @@ var errFenced = errors.New("another primary has claimed the partition")
 // any partition collects meanwhile goes into the next. There is no timer: a
 // lone message is written at once, and batches grow by themselves under load.
 type writer struct {
+	store store.Store
+	unwritten, loads *semaphore.Weighted
 	wake chan struct{}
 
 	mu    sync.Mutex
 	queue []*Primary // each at most once
+	cancel context.CancelFunc // of the latest transaction
 }
 
 // share is one partition's part of a transaction.
@@ -30,7 +42,19 @@ type share struct {
 	batches []*journal.Batch
 }
 
-func newWriter() *writer { return &writer{wake: make(chan struct{}, 1)} }
+func newWriter(s store.Store) *writer {
+	return &writer{
+		store: s, unwritten: semaphore.NewWeighted(maxUnwrittenBytes), loads: semaphore.NewWeighted(maxLoads),
+		wake: make(chan struct{}, 1), cancel: func() {},
+	}
+}
+
+// abort stops waiting for the transaction in flight.
+func (w *writer) abort() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cancel()
+}
 
 func (w *writer) enqueue(p *Primary) {
 	w.mu.Lock()
@@ -53,7 +77,7 @@ func (w *writer) dequeue() *Primary {
 func (w *writer) run(s *Set) {
 	for s.ctx.Err() == nil {
 		if shares, writes := w.collect(); len(writes) > 0 {
-			commit(s, shares, writes)
+			w.commit(s, shares, writes)
 			continue
 		}
 		select {
@@ -83,9 +107,12 @@ func (w *writer) collect() (shares []share, writes []store.Write) {
 	return shares, writes
 }
 
-func commit(s *Set, shares []share, writes []store.Write) {
-	ctx, cancel := context.WithTimeout(s.ctx, storeTimeout)
-	fenced, err := s.store.Write(ctx, writes)
+func (w *writer) commit(s *Set, shares []share, writes []store.Write) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	w.mu.Lock()
+	w.cancel = cancel
+	w.mu.Unlock()
+	fenced, err := w.store.Write(ctx, writes)
 	cancel()
 	for i, share := range shares {
 		switch p := share.primary; {

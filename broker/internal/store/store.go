@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 )
@@ -14,11 +15,14 @@ var (
 	ErrConflict = errors.New("claimed by someone else")
 	// ErrCorrupt means that the database's own checks have failed.
 	ErrCorrupt = errors.New("the store is corrupt")
+	// ErrUnreachable means that opening the store may succeed later, as it is.
+	ErrUnreachable = errors.New("the store cannot be reached")
 )
 
 // Store keeps journals, checkpoints and the catalog. It is safe for concurrent
 // use. A change is durable when its call returns.
 // After any other error than ErrConflict it may or may not have happened.
+// Every call ends by itself, within seconds, if the database does not answer.
 type Store interface {
 	// Epoch returns a partition's epoch, which is 0 until its first claim.
 	Epoch(ctx context.Context, partition uint64) (uint64, error)
@@ -35,7 +39,18 @@ type Store interface {
 	// ReadChunks returns a partition's chunks whose key has the prefix, in key order.
 	ReadChunks(ctx context.Context, partition uint64, prefix string) ([]Chunk, error)
 
+	// Drop deletes all of a partition's data. No later claim or write of it
+	// succeeds, whatever its epoch. It may be repeated, and it may take several
+	// transactions, so after an error it must be.
+	Drop(ctx context.Context, partition uint64) error
+
 	catalog.Store
+
+	// Now reads the store's clock.
+	Now(ctx context.Context) (time.Time, error)
+	// Copies is how many servers, as things stand, have a change on disk by the
+	// time that its call returns.
+	Copies(ctx context.Context) (int, error)
 
 	// Close may be called only when no other call is running.
 	Close() error

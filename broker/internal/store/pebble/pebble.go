@@ -7,11 +7,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
@@ -20,8 +21,13 @@ const (
 	spaceBatch = 'b' // partition, next offset, sequence
 	spaceChunk = 'c' // partition, key
 	spaceEpoch = 'e' // partition
-	spaceEntry = 'n' // key; the value starts with the version
+	spaceEntry = 'n' // the catalog's key; the value is its version
+	spaceLast  = 'r' // nothing; the value is the catalog's latest version
+	spaceValue = 'v' // version, the catalog's key; the value is the entry's
 )
+
+// dropped is the epoch of a partition that is no more.
+const dropped = math.MaxInt64
 
 var be = binary.BigEndian
 
@@ -51,8 +57,6 @@ func chunkKey(partition uint64, key string) []byte {
 	return append(partitionKey(spaceChunk, partition), key...)
 }
 
-func entryKey(key string) []byte { return append([]byte{spaceEntry}, key...) }
-
 // Epoch implements [store.Store].
 func (s *Store) Epoch(_ context.Context, partition uint64) (uint64, error) {
 	s.mu.Lock()
@@ -67,7 +71,7 @@ func (s *Store) epoch(partition uint64) (uint64, error) {
 	return s.number(partitionKey(spaceEpoch, partition))
 }
 
-// number reads the 64 bits that a value starts with, or 0 if there is no value.
+// number reads a 64-bit value, or 0 if there is none.
 func (s *Store) number(key []byte) (uint64, error) {
 	value, closer, err := s.db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
@@ -75,15 +79,11 @@ func (s *Store) number(key []byte) (uint64, error) {
 	} else if err != nil {
 		return 0, classify(err)
 	}
-	n, err := leadingNumber(key, value)
-	return n, errors.Join(err, closer.Close())
-}
-
-func leadingNumber(key, value []byte) (uint64, error) {
-	if len(value) < 8 {
-		return 0, fmt.Errorf("%w: the value of %q is too short", store.ErrCorrupt, key)
+	if len(value) != 8 {
+		return 0, errors.Join(fmt.Errorf("%w: the value of %q is no number", store.ErrCorrupt, key), closer.Close())
 	}
-	return be.Uint64(value), nil
+	n := be.Uint64(value)
+	return n, closer.Close()
 }
 
 // Claim implements [store.Store].
@@ -92,7 +92,7 @@ func (s *Store) Claim(_ context.Context, partition, from uint64) error {
 	defer s.mu.Unlock()
 	if epoch, err := s.epoch(partition); err != nil {
 		return err
-	} else if epoch != from {
+	} else if epoch != from || epoch == dropped {
 		return store.ErrConflict
 	}
 	delete(s.epochs, partition)
@@ -107,35 +107,36 @@ func (s *Store) Claim(_ context.Context, partition, from uint64) error {
 func (s *Store) Write(_ context.Context, writes []store.Write) (fenced []bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	b := s.db.NewBatch()
-	defer func() { err = errors.Join(err, b.Close()) }()
 	fenced = make([]bool, len(writes))
-	for i, w := range writes {
-		epoch, err := s.epoch(w.Partition)
-		if err != nil {
-			return nil, err
-		}
-		if fenced[i] = epoch == 0 || epoch != w.Epoch; fenced[i] {
-			continue
-		}
-		for _, batch := range w.Batches {
-			err = errors.Join(err, b.Set(batchKey(w.Partition, batch.Position), batch.Data, nil))
-		}
-		for _, chunk := range w.Chunks {
-			if chunk.Data == nil {
-				err = errors.Join(err, b.Delete(chunkKey(w.Partition, chunk.Key), nil))
-			} else {
-				err = errors.Join(err, b.Set(chunkKey(w.Partition, chunk.Key), chunk.Data, nil))
+	return fenced, s.commit(func(b *pebble.Batch) error {
+		for i, w := range writes {
+			epoch, err := s.epoch(w.Partition)
+			if fenced[i] = epoch != w.Epoch || epoch == 0 || epoch == dropped; err == nil && !fenced[i] {
+				err = addWrite(b, w)
+			}
+			if err != nil {
+				return err
 			}
 		}
-		for _, r := range w.Deletes {
-			err = errors.Join(err, b.DeleteRange(batchKey(w.Partition, r.From), batchKey(w.Partition, r.To), nil))
-		}
-		if err != nil {
-			return nil, err
+		return nil
+	})
+}
+
+func addWrite(b *pebble.Batch, w store.Write) (err error) {
+	for _, batch := range w.Batches {
+		err = errors.Join(err, b.Set(batchKey(w.Partition, batch.Position), batch.Data, nil))
+	}
+	for _, chunk := range w.Chunks {
+		if chunk.Data == nil {
+			err = errors.Join(err, b.Delete(chunkKey(w.Partition, chunk.Key), nil))
+		} else {
+			err = errors.Join(err, b.Set(chunkKey(w.Partition, chunk.Key), chunk.Data, nil))
 		}
 	}
-	return fenced, b.Commit(pebble.Sync)
+	for _, r := range w.Deletes {
+		err = errors.Join(err, b.DeleteRange(batchKey(w.Partition, r.From), batchKey(w.Partition, r.To), nil))
+	}
+	return err
 }
 
 // ReadBatches implements [store.Store].
@@ -160,32 +161,35 @@ func (s *Store) ReadChunks(ctx context.Context, partition uint64, prefix string)
 	return chunks, err
 }
 
-// Entries implements [store.Store].
-func (s *Store) Entries(ctx context.Context, prefix string) ([]catalog.Entry, error) {
+// Drop implements [store.Store].
+func (s *Store) Drop(_ context.Context, partition uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var entries []catalog.Entry
-	var short error
-	err := s.scan(ctx, entryKey(prefix), entryKey(prefix), func(key, value []byte) bool {
-		var version uint64
-		if version, short = leadingNumber(key, value); short == nil {
-			entries = append(entries, catalog.Entry{Key: string(key[1:]), Version: version, Value: value[8:]})
-		}
-		return short == nil
+	delete(s.epochs, partition)
+	return s.commit(func(b *pebble.Batch) error {
+		return errors.Join(
+			b.Set(partitionKey(spaceEpoch, partition), be.AppendUint64(nil, dropped), nil),
+			b.DeleteRange(partitionKey(spaceBatch, partition), partitionKey(spaceBatch, partition+1), nil),
+			b.DeleteRange(partitionKey(spaceChunk, partition), partitionKey(spaceChunk, partition+1), nil),
+		)
 	})
-	return entries, errors.Join(err, short)
 }
 
-// Swap implements [store.Store].
-func (s *Store) Swap(_ context.Context, e catalog.Entry) (bool, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if version, err := s.number(entryKey(e.Key)); err != nil || version != e.Version {
-		return false, err
+// commit syncs what fill puts in a batch, unless it fails.
+func (s *Store) commit(fill func(*pebble.Batch) error) error {
+	b := s.db.NewBatch()
+	err := fill(b)
+	if err == nil {
+		err = b.Commit(pebble.Sync)
 	}
-	err := s.db.Set(entryKey(e.Key), append(be.AppendUint64(nil, e.Version+1), e.Value...), pebble.Sync)
-	return err == nil, err
+	return errors.Join(err, b.Close())
 }
+
+// Now implements [store.Store].
+func (s *Store) Now(context.Context) (time.Time, error) { return time.Now(), nil }
+
+// Copies implements [store.Store].
+func (s *Store) Copies(context.Context) (int, error) { return 1, nil }
 
 // scan visits the keys from from on that have the prefix, until visit returns
 // false. visit may keep the value and not the key.

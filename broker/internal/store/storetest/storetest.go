@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,9 @@ func Run(t *testing.T, create func(t *testing.T) Open) {
 		"a stale write is fenced alone":               (*suite).fence,
 		"a claim sees a write or stops it":            (*suite).claimRace,
 		"one of many swaps wins":                      (*suite).swaps,
+		"a reader of changes misses none":             (*suite).commitOrder,
+		"a dropped partition stays empty":             (*suite).drop,
+		"it has a clock and a copy":                   (*suite).describes,
 		"everything is there after reopening":         (*suite).reopening,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -182,32 +186,102 @@ func (s *suite) claimRace() {
 	}
 }
 
-func (s *suite) swap(key string, version uint64, value []byte) bool {
-	swapped, err := s.Swap(s.t.Context(), catalog.Entry{Key: key, Version: version, Value: value})
+func (s *suite) swap(key string, version uint64, value []byte) uint64 {
+	next, err := s.Swap(s.t.Context(), catalog.Entry{Key: key, Version: version, Value: value})
 	assert.NoError(s.t, err)
-	return swapped
+	return next
+}
+
+func (s *suite) changes(after uint64) []catalog.Entry {
+	entries, err := s.Changes(s.t.Context(), after)
+	require.NoError(s.t, err)
+	return entries
 }
 
 func (s *suite) swaps() {
-	ctx := s.t.Context()
-	for version := range uint64(3) {
-		var wins atomic.Int32
+	var version uint64
+	for round := range byte(3) {
+		wins := make(chan uint64, 8)
 		var swaps sync.WaitGroup
-		for range 8 {
+		for range cap(wins) {
 			swaps.Go(func() {
-				if s.swap("topic/a_", version, []byte{byte(version)}) {
-					wins.Add(1)
+				if next := s.swap("a", version, []byte{round}); next != 0 {
+					wins <- next
 				}
 			})
 		}
 		swaps.Wait()
-		require.Equal(s.t, int32(1), wins.Load())
+		require.Len(s.t, wins, 1)
+		next := <-wins
+		require.Greater(s.t, next, version)
+		version = next
 	}
-	require.False(s.t, s.swap("missing", 1, []byte{0}))
-	require.True(s.t, s.swap("topic/ab", 0, []byte{0}))
-	entries, err := s.Entries(ctx, "topic/a_")
+	require.Zero(s.t, s.swap("missing", version, []byte{0}))
+	other := catalog.Entry{Key: "b", Version: s.swap("b", 0, []byte{0}), Value: []byte{0}}
+	assert.Equal(s.t, []catalog.Entry{{Key: "a", Version: version, Value: []byte{2}}, other}, s.changes(0))
+
+	deleted := catalog.Entry{Key: "a", Version: s.swap("a", version, nil)}
+	assert.Equal(s.t, []catalog.Entry{other, deleted}, s.changes(0))
+	assert.Equal(s.t, []catalog.Entry{deleted}, s.changes(other.Version))
+	assert.Empty(s.t, s.changes(deleted.Version))
+	assert.Zero(s.t, s.swap("a", 0, []byte{0}), "a deleted entry keeps its version")
+	assert.NotZero(s.t, s.swap("a", deleted.Version, []byte{0}))
+}
+
+func (s *suite) commitOrder() {
+	const writers, each = 4, 50
+	var swaps sync.WaitGroup
+	defer swaps.Wait()
+	var finished atomic.Int32
+	for w := range writers {
+		swaps.Go(func() {
+			defer finished.Add(1)
+			for i := range each {
+				s.swap(fmt.Sprint(w, "/", i), 0, []byte{0})
+			}
+		})
+	}
+	var after uint64
+	seen := 0
+	for last := false; !last; {
+		last = finished.Load() == writers
+		for _, e := range s.changes(after) {
+			after = e.Version
+			seen++
+		}
+	}
+	assert.Equal(s.t, writers*each, seen)
+}
+
+func (s *suite) drop() {
+	ctx := s.t.Context()
+	s.fillNeighbours()
+	s.write(store.Write{Batches: []store.Batch{batch(1, 1)}, Chunks: []store.Chunk{{Key: "a", Data: []byte("1")}}})
+	const unclaimed = 1
+	for _, partition := range []uint64{subject, subject, unclaimed} {
+		require.NoError(s.t, s.Drop(ctx, partition))
+		epoch, err := s.Epoch(ctx, partition)
+		require.NoError(s.t, err)
+		for _, epoch := range []uint64{0, 1, epoch} {
+			require.ErrorIs(s.t, s.Claim(ctx, partition, epoch), store.ErrConflict)
+			fenced, err := s.Write(ctx, []store.Write{{Partition: partition, Epoch: epoch, Batches: []store.Batch{batch(2, 2)}}})
+			require.NoError(s.t, err)
+			require.Equal(s.t, []bool{true}, fenced)
+		}
+	}
+	assert.Equal(s.t, []string{"batch 99", "", "batch 99"}, []string{s.all(before), s.all(subject), s.all(after)})
+	chunks, err := s.ReadChunks(ctx, subject, "")
 	require.NoError(s.t, err)
-	assert.Equal(s.t, []catalog.Entry{{Key: "topic/a_", Version: 3, Value: []byte{2}}}, entries)
+	assert.Empty(s.t, chunks)
+}
+
+func (s *suite) describes() {
+	now, err := s.Now(s.t.Context())
+	require.NoError(s.t, err)
+	assert.WithinDuration(s.t, time.Now(), now, time.Minute)
+	copies, err := s.Copies(s.t.Context())
+	require.NoError(s.t, err)
+	assert.Equal(s.t, 1, copies)
 }
 
 func (s *suite) reopening() {
@@ -215,7 +289,7 @@ func (s *suite) reopening() {
 	large := store.Batch{Position: store.Position{NextOffset: 1 << 40, Sequence: 1 << 50}, Data: bytes.Repeat([]byte{0, 0xff}, 8<<20)}
 	chunks := []store.Chunk{{Key: "a", Data: []byte("1")}}
 	s.write(store.Write{Batches: []store.Batch{large}, Chunks: chunks})
-	require.True(s.t, s.swap("id", 0, []byte("2")))
+	version := s.swap("id", 0, []byte("2"))
 	require.NoError(s.t, s.Close())
 	var err error
 	s.Store, err = s.open()
@@ -225,9 +299,8 @@ func (s *suite) reopening() {
 	gotChunks, err := s.ReadChunks(ctx, subject, "")
 	require.NoError(s.t, err)
 	assert.Equal(s.t, chunks, gotChunks)
-	entries, err := s.Entries(ctx, "")
-	require.NoError(s.t, err)
-	assert.Equal(s.t, []catalog.Entry{{Key: "id", Version: 1, Value: []byte("2")}}, entries)
+	assert.Equal(s.t, []catalog.Entry{{Key: "id", Version: version, Value: []byte("2")}}, s.changes(0))
+	assert.Greater(s.t, s.swap("other", 0, []byte{0}), version)
 	epoch, err := s.Epoch(ctx, subject)
 	require.NoError(s.t, err)
 	assert.Equal(s.t, uint64(1), epoch)

@@ -1,0 +1,150 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/store"
+)
+
+// reopenInterval is how often a store that was down at the start is tried again.
+const reopenInterval = time.Second
+
+// Source is a way to open one store.
+type Source struct {
+	// Name is shown to operators. It has no password.
+	Name string
+	Open func(context.Context) (store.Store, error)
+}
+
+// stores are those that this node was given.
+type stores struct {
+	log *slog.Logger
+
+	mu   sync.Mutex
+	list []attached
+}
+
+type attached struct {
+	Source
+	// Until it has been opened, store is nil and err says why.
+	id    uuid.UUID
+	store store.Store
+	err   error
+}
+
+// openStores needs the first store. Another that is down must not stop the rest.
+func openStores(ctx context.Context, sources []Source, log *slog.Logger) (*stores, error) {
+	s := &stores{log: log, list: make([]attached, len(sources))}
+	for i, source := range sources {
+		s.list[i].Source = source
+		err := s.open(ctx, i)
+		if err != nil && (i == 0 || !errors.Is(err, store.ErrUnreachable)) {
+			return nil, errors.Join(err, s.close())
+		} else if err != nil {
+			log.Warn("a store is down; its partitions wait for it", "error", err)
+		}
+	}
+	return s, nil
+}
+
+func (s *stores) open(ctx context.Context, i int) error {
+	source := s.all()[i].Source
+	opened, err := source.Open(ctx)
+	var id uuid.UUID
+	if err == nil {
+		if id, err = s.identify(ctx, i, opened); err != nil {
+			err = errors.Join(fmt.Errorf("the store %s: %w", source.Name, err), opened.Close())
+			opened = nil
+		}
+	} else {
+		opened = nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.list[i] = attached{Source: source, id: id, store: opened, err: err}
+	return err
+}
+
+// identify makes a new store part of the cluster, and refuses one that does not belong.
+func (s *stores) identify(ctx context.Context, i int, opened store.Store) (uuid.UUID, error) {
+	offered := catalog.Identity{Cluster: s.first().id, Store: uuid.New()}
+	if i == 0 {
+		offered.Cluster = offered.Store
+	}
+	found, err := catalog.Identify(ctx, opened, offered)
+	switch {
+	case err != nil:
+		return uuid.Nil, err
+	case i == 0 && found.Store != found.Cluster:
+		return uuid.Nil, errors.New("it is not its cluster's first store; every node must list the one with the catalog first")
+	case i > 0 && found.Cluster != offered.Cluster:
+		return uuid.Nil, fmt.Errorf("it belongs to cluster %s, and the first store to cluster %s", found.Cluster, offered.Cluster)
+	case s.byID(found.Store) != nil:
+		return uuid.Nil, errors.New("it is listed twice, or is a copy of another that is listed")
+	}
+	return found.Store, nil
+}
+
+// keepOpening returns once every store is open.
+func (s *stores) keepOpening(ctx context.Context, opened func()) {
+	for len(s.opened()) < len(s.all()) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reopenInterval):
+		}
+		for i, a := range s.all() {
+			if a.store == nil && s.open(ctx, i) == nil {
+				s.log.Info("a store has come up", "store", a.Name)
+				opened()
+			}
+		}
+	}
+}
+
+func (s *stores) all() []attached {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return append([]attached(nil), s.list...)
+}
+
+func (s *stores) first() attached { return s.all()[0] }
+
+func (s *stores) opened() (ids []uuid.UUID) {
+	for _, a := range s.all() {
+		if a.store != nil {
+			ids = append(ids, a.id)
+		}
+	}
+	return ids
+}
+
+// byID returns nil unless this node has opened the store.
+func (s *stores) byID(id uuid.UUID) store.Store {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range s.list {
+		if a.id == id {
+			return a.store
+		}
+	}
+	return nil
+}
+
+func (s *stores) close() error {
+	var errs []error
+	for _, a := range s.all() {
+		if a.store != nil {
+			errs = append(errs, a.store.Close())
+		}
+	}
+	return errors.Join(errs...)
+}

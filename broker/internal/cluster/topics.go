@@ -1,0 +1,204 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+const (
+	// maxTopics refuses to make more.
+	maxTopics = 100_000
+	// deleteTimeout bounds the check before a deletion. The leader lifts a mark
+	// that is twice as old, since its maker has died.
+	deleteTimeout = 5 * time.Second
+)
+
+func errDeleted(name string) *wire.Error {
+	return wire.Errorf(wire.Code_CODE_NOT_FOUND, "topic %s has been deleted", wire.ShortTopic(name))
+}
+
+// update changes a topic's entry, and returns it as it then is. change gets a
+// copy of the latest that is known, and reports whether to store it.
+func (c *Cluster) update(ctx context.Context, name string, change func(*catalog.Topic) (bool, error)) (catalog.Topic, error) {
+	for {
+		t := c.catalog.Topic(name).Clone()
+		if changed, err := change(&t); err != nil || !changed {
+			return t, err
+		}
+		version, err := c.stores.first().store.Swap(ctx, t.Entry())
+		if err != nil {
+			signal(c.wake) // it may have happened
+			return t, wire.Unavailablef("the catalog's store: %v", err)
+		}
+		if err := c.Refresh(ctx); err != nil || version != 0 {
+			return t, err
+		}
+	}
+}
+
+// Topic returns a topic as the catalog has it now, by its full name. With
+// create, it makes a missing one, with one partition.
+func (c *Cluster) Topic(ctx context.Context, name string, create bool) (catalog.Topic, error) {
+	if err := c.Refresh(ctx); err != nil {
+		return catalog.Topic{}, err
+	}
+	if create {
+		return c.ensure(ctx, name, 1)
+	}
+	if t := c.catalog.Topic(name); t.Exists() {
+		return t, nil
+	}
+	return catalog.Topic{}, wire.Errorf(wire.Code_CODE_NOT_FOUND, "there is no topic %s", wire.ShortTopic(name))
+}
+
+// Topics returns those that exist now, by name.
+func (c *Cluster) Topics(ctx context.Context) ([]catalog.Topic, error) {
+	err := c.Refresh(ctx)
+	return c.catalog.Topics(), err
+}
+
+// CreateTopic succeeds if the topic exists with that many partitions.
+func (c *Cluster) CreateTopic(ctx context.Context, name string, partitions int) error {
+	if partitions < 1 || partitions > wire.MaxPartitions {
+		return wire.Errorf(wire.Code_CODE_INVALID, "a topic has from 1 to %d partitions, not %d", wire.MaxPartitions, partitions)
+	}
+	if err := c.Refresh(ctx); err != nil {
+		return err
+	}
+	t, err := c.ensure(ctx, name, partitions)
+	if err == nil && len(t.Partitions) != partitions {
+		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with %d partitions, and that cannot change", wire.ShortTopic(name), len(t.Partitions))
+	}
+	return err
+}
+
+func (c *Cluster) ensure(ctx context.Context, name string, partitions int) (catalog.Topic, error) {
+	return c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
+		if t.Exists() {
+			return false, nil
+		}
+		if c.catalog.TopicCount() >= maxTopics {
+			return false, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d topics", maxTopics)
+		}
+		stores := c.usableStores(ctx)
+		p := &planner{takers: takers(c.catalog.Nodes()), load: c.catalog.Load()}
+		for index := range partitions {
+			in := slices.MinFunc(stores, func(a, b uuid.UUID) int { return p.load[a] - p.load[b] })
+			p.load[in]++
+			// 63 bits, so that the ID fits a signed column, and never 0.
+			t.Partitions = append(t.Partitions, catalog.Placement{ID: rand.Uint64N(1<<63-1) + 1, Store: in})
+			p.passOn(*t, index)
+		}
+		return true, nil
+	})
+}
+
+// usableStores are those that answer, and that every node has opened, so that
+// any node can take a new partition over.
+func (c *Cluster) usableStores(ctx context.Context) []uuid.UUID {
+	nodes := takers(c.catalog.Nodes())
+	usable := []uuid.UUID{c.id}
+	for _, id := range c.stores.opened()[1:] {
+		if slices.ContainsFunc(nodes, func(n catalog.Node) bool { return !slices.Contains(n.Stores, id) }) {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+		if _, err := c.stores.byID(id).Now(ctx); err == nil {
+			usable = append(usable, id)
+		}
+		cancel()
+	}
+	return usable
+}
+
+// DeleteTopic deletes the topic with the given ID, unless it is gone already.
+// undecided must count its halves from every primary, each after a Refresh.
+//
+// The topic is marked first, which stops new halves. Otherwise one could be
+// prepared after the count, and its transaction commit without its messages.
+func (c *Cluster) DeleteTopic(ctx context.Context, name string, id uint64, undecided func(context.Context, catalog.Topic) (uint64, error)) error {
+	if err := c.Refresh(ctx); err != nil {
+		return err
+	}
+	mark := uuid.New()
+	marked, err := c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
+		t.Deleting = mark
+		return t.Exists() && t.ID() == id, nil
+	})
+	if err != nil || !marked.Exists() || marked.ID() != id {
+		return err
+	}
+
+	checking, cancel := context.WithTimeout(ctx, deleteTimeout)
+	count, refusal := undecided(checking, marked)
+	cancel()
+	if refusal == nil && count > 0 {
+		refusal = wire.Errorf(wire.Code_CODE_UNDECIDED, "topic %s has %d undecided halves", wire.ShortTopic(name), count)
+	}
+	// The mark must go even if the caller has.
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+	defer cancel()
+	_, err = c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
+		if t.Deleting != mark {
+			return false, wire.Unavailablef("the deletion of topic %s was overtaken", wire.ShortTopic(name))
+		}
+		if t.Deleting = uuid.Nil; refusal == nil {
+			t.Partitions, t.Garbage = nil, append(t.Garbage, t.Partitions...)
+		}
+		return true, nil
+	})
+	return cmp.Or(refusal, err)
+}
+
+// keepTidy has the leader finish deletions.
+func (c *Cluster) keepTidy(changed <-chan struct{}) {
+	ticker := time.NewTicker(tidyInterval)
+	defer ticker.Stop()
+	marks := map[uuid.UUID]time.Time{}
+	for {
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-changed:
+		case <-ticker.C:
+		}
+		seen := map[uuid.UUID]time.Time{}
+		for _, t := range c.catalog.Unfinished() {
+			if t.Deleting != uuid.Nil {
+				seen[t.Deleting] = cmp.Or(marks[t.Deleting], time.Now())
+			}
+			if c.leads() {
+				c.tidy(t, t.Deleting != uuid.Nil && time.Since(seen[t.Deleting]) > 2*deleteTimeout)
+			}
+		}
+		marks = seen
+	}
+}
+
+// tidy leaves what fails for the next time.
+func (c *Cluster) tidy(t catalog.Topic, unmark bool) {
+	dropped := map[uint64]bool{}
+	for _, p := range t.Garbage {
+		if in := c.stores.byID(p.Store); in != nil && in.Drop(c.ctx, p.ID) == nil {
+			dropped[p.ID] = true
+		}
+	}
+	if len(dropped) == 0 && !unmark {
+		return
+	}
+	_, _ = c.update(c.ctx, t.Name, func(latest *catalog.Topic) (bool, error) {
+		latest.Garbage = slices.DeleteFunc(latest.Garbage, func(p catalog.Placement) bool { return dropped[p.ID] })
+		if unmark && latest.Deleting == t.Deleting {
+			latest.Deleting = uuid.Nil
+		}
+		return true, nil
+	})
+}

@@ -1,0 +1,74 @@
+// Package link keeps connections to a broker's nodes, for clients and for nodes
+// that forward.
+package link
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc"
+	grpcbackoff "google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+	// MinRedial and MaxRedial bound the wait before a connection or a stream is tried again.
+	MinRedial = 20 * time.Millisecond
+	MaxRedial = 500 * time.Millisecond
+)
+
+// CheckAddr fails unless addr is HOST:PORT.
+func CheckAddr(addr string) error {
+	_, port, err := net.SplitHostPort(addr)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return fmt.Errorf("the address %q is not HOST:PORT", addr)
+	}
+	return nil
+}
+
+// Dial returns a connection to one node, which connects on first use.
+func Dial(addr string) (*grpc.ClientConn, error) {
+	// The name is looked up again for each connect, so a node may move.
+	return grpc.NewClient("passthrough:///"+url.PathEscape(addr),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           grpcbackoff.Config{BaseDelay: MinRedial, Multiplier: 2, Jitter: 0.25, MaxDelay: MaxRedial},
+			MinConnectTimeout: dialTimeout,
+		}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: wire.KeepaliveTime, Timeout: wire.KeepaliveTimeout}),
+		grpc.WithStaticStreamWindowSize(wire.StreamWindowBytes),
+		grpc.WithStaticConnWindowSize(wire.ConnWindowBytes),
+		grpc.WithReadBufferSize(wire.SocketBufferBytes),
+		grpc.WithWriteBufferSize(wire.SocketBufferBytes),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
+	)
+}
+
+// Send sends a request. It says nothing of a broken stream, because all that
+// gRPC would say is EOF, and the next Recv has the cause.
+func Send[Request, Response any](stream grpc.BidiStreamingClient[Request, Response], request *Request) error {
+	if err := stream.Send(request); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// RoundTrip sends one request and waits for the next response.
+func RoundTrip[Request, Response any](stream grpc.BidiStreamingClient[Request, Response], request *Request) (*Response, error) {
+	if err := Send(stream, request); err != nil {
+		return nil, err
+	}
+	return stream.Recv()
+}
