@@ -5,35 +5,33 @@ import (
 	"database/sql"
 )
 
-// Billing keeps running totals, which an event handled twice would spoil.
+// Billing adds to what an invoice holds, so that an event handled twice would
+// show in the report.
 const billingTables = `
 CREATE TABLE invoices (
-	order_id     text PRIMARY KEY,
-	market       text NOT NULL,
-	lines        integer NOT NULL DEFAULT 0,
-	units        bigint NOT NULL DEFAULT 0,
-	pence        bigint NOT NULL DEFAULT 0,
-	sent         integer NOT NULL DEFAULT 0,
-	out_of_order integer NOT NULL
+	order_id text PRIMARY KEY,
+	market   text NOT NULL,
+	lines    integer NOT NULL DEFAULT 0,
+	units    bigint NOT NULL DEFAULT 0,
+	pence    bigint NOT NULL DEFAULT 0,
+	sent     integer NOT NULL DEFAULT 0,
+	in_order boolean NOT NULL
 )`
 
-// billLine adds a line to its invoice, and counts it if it is not the next one.
-func billLine(ctx context.Context, tx *sql.Tx, e *LineOrdered) error {
+// openInvoice charges for an order.
+func openInvoice(ctx context.Context, tx *sql.Tx, e *OrderPlaced) error {
 	_, err := tx.ExecContext(ctx, `
-		INSERT INTO invoices AS i (order_id, market, lines, units, pence, out_of_order)
-		VALUES ($1, $2, 1, $3, $4, CASE WHEN $5 = 1 THEN 0 ELSE 1 END)
-		ON CONFLICT (order_id) DO UPDATE SET lines = i.lines + 1, units = i.units + $3, pence = i.pence + $4,
-			out_of_order = i.out_of_order + CASE WHEN $5 = i.lines + 1 THEN 0 ELSE 1 END`,
-		e.Order, e.Market, e.Quantity, e.Quantity*e.Pence, e.Position)
+		INSERT INTO invoices AS i (order_id, market, lines, units, pence, in_order) VALUES ($1, $2, $3, $4, $5, true)
+		ON CONFLICT (order_id) DO UPDATE SET lines = i.lines + $3, units = i.units + $4, pence = i.pence + $5`,
+		e.Order, e.Market, e.Lines, e.Units, e.Pence)
 	return err
 }
 
-// sendInvoice closes an invoice, and counts that if a line is still missing.
+// sendInvoice closes an invoice, and notes if it had not been opened.
 func sendInvoice(ctx context.Context, tx *sql.Tx, e *OrderClosed) error {
 	_, err := tx.ExecContext(ctx, `
-		INSERT INTO invoices AS i (order_id, market, sent, out_of_order) VALUES ($1, $2, 1, 1)
-		ON CONFLICT (order_id) DO UPDATE SET sent = i.sent + 1,
-			out_of_order = i.out_of_order + CASE WHEN $3 = i.lines THEN 0 ELSE 1 END`,
-		e.Order, e.Market, e.Lines)
+		INSERT INTO invoices AS i (order_id, market, sent, in_order) VALUES ($1, $2, 1, false)
+		ON CONFLICT (order_id) DO UPDATE SET sent = i.sent + 1`,
+		e.Order, e.Market)
 	return err
 }

@@ -38,6 +38,23 @@ func inTx[Event any](handle func(context.Context, *sql.Tx, *Event) error) cqrs.G
 	})
 }
 
+// onlyFor confirms the events that no handler wants, before the inbox would
+// spend a transaction on them.
+func onlyFor(handlers []cqrs.GroupEventHandler) message.HandlerMiddleware {
+	wanted := map[string]bool{}
+	for _, handler := range handlers {
+		wanted[marshaler.Name(handler.NewEvent())] = true
+	}
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if !wanted[marshaler.NameFromMessage(msg)] {
+				return nil, nil
+			}
+			return next(msg)
+		}
+	}
+}
+
 // handlers runs the services that consume the order events.
 type handlers struct {
 	lastFailure atomic.Pointer[error]
@@ -48,7 +65,7 @@ func startHandlers(ctx context.Context, s *shop) (*handlers, error) {
 	h := &handlers{}
 	for _, svc := range []service{
 		{"stock", s.dbs.stock, stockTables, []cqrs.GroupEventHandler{inTx(pickLine), inTx(shipOrder)}},
-		{"billing", s.dbs.billing, billingTables, []cqrs.GroupEventHandler{inTx(billLine), inTx(sendInvoice)}},
+		{"billing", s.dbs.billing, billingTables, []cqrs.GroupEventHandler{inTx(openInvoice), inTx(sendInvoice)}},
 	} {
 		if err := h.start(ctx, s, svc); err != nil {
 			return nil, errors.Join(fmt.Errorf("starting %s: %w", svc.group, err), h.close())
@@ -71,7 +88,9 @@ func (h *handlers) start(ctx context.Context, s *shop, svc service) error {
 		return err
 	}
 	subscriber, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{
-		Addrs: []string{s.brokerAddr}, Timeout: s.patience, ConsumerGroup: svc.group, Concurrency: concurrency,
+		Addrs: []string{s.brokerAddr}, ConsumerGroup: svc.group, Concurrency: concurrency,
+		// Short, so that a run which has lost its broker does not wait for it again to close.
+		Timeout: s.patience / 6,
 	}, nil)
 	if err != nil {
 		return err
@@ -83,7 +102,8 @@ func (h *handlers) start(ctx context.Context, s *shop, svc service) error {
 	if err != nil {
 		return err
 	}
-	router.AddMiddleware(h.keepFailure, s.faults.around(once)) // in a real service: router.AddMiddleware(once)
+	// In a real service: router.AddMiddleware(onlyFor(svc.handlers), once).
+	router.AddMiddleware(onlyFor(svc.handlers), h.keepFailure, s.faults.around(once))
 
 	// One subscription for all kinds of event keeps them in order with each other.
 	processor, err := cqrs.NewEventGroupProcessorWithConfig(router, cqrs.EventGroupProcessorConfig{

@@ -24,6 +24,23 @@ type Lane struct {
 
 func (l Lane) lane() Lane { return l }
 
+// OrderPlaced is an order's first event.
+type OrderPlaced struct {
+	Lane
+	Lines int   `json:"lines"`
+	Units int64 `json:"units"`
+	Pence int64 `json:"pence"`
+}
+
+func newOrderPlaced(order Order) OrderPlaced {
+	e := OrderPlaced{Lane: Lane{Market: order.Market, Order: order.ID}, Lines: len(order.Lines)}
+	for _, line := range order.Lines {
+		e.Units += line.Quantity
+		e.Pence += line.Quantity * line.Pence
+	}
+	return e
+}
+
 // LineOrdered is the event for each line of an order.
 type LineOrdered struct {
 	Lane

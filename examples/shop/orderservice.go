@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
 	"github.com/google/uuid"
@@ -12,19 +13,21 @@ import (
 )
 
 const orderTables = `
-CREATE TABLE orders (id text PRIMARY KEY, market text NOT NULL);
-CREATE TABLE order_lines (
-	order_id text NOT NULL,
-	position integer NOT NULL,
-	sku      text NOT NULL,
-	quantity bigint NOT NULL,
-	pence    bigint NOT NULL,
-	PRIMARY KEY (order_id, position)
+CREATE TABLE orders (
+	id      text PRIMARY KEY,
+	market  text NOT NULL,
+	lines   integer NOT NULL,
+	units   bigint NOT NULL,
+	pence   bigint NOT NULL,
+	details text NOT NULL -- the lines, as JSON
 )`
 
 // marshaler is shared with the handlers. UUIDv7s rise, so the inbox's index
 // grows at its end.
-var marshaler = cqrs.JSONMarshaler{GenerateName: cqrs.StructName, NewUUID: func() string { return uuid.Must(uuid.NewV7()).String() }}
+var marshaler = cqrs.JSONMarshaler{
+	GenerateName: cqrs.StructName,
+	NewUUID:      func() string { return uuid.Must(uuid.NewV7()).String() },
+}
 
 // orderService takes orders and tells the other services.
 type orderService struct {
@@ -61,23 +64,27 @@ func newOrderService(ctx context.Context, s *shop) (*orderService, error) {
 
 // place stores an order and sends its events: both happen, or neither.
 func (o *orderService) place(ctx context.Context, order Order) error {
-	lane := Lane{Market: order.Market, Order: order.ID}
+	placed := newOrderPlaced(order)
+	details, err := json.Marshal(order.Lines)
+	if err != nil {
+		return err
+	}
 	return txn.Run(ctx, o.producer, func(ctx context.Context, tx *sql.Tx, _ *txn.Messages) error {
-		if _, err := tx.ExecContext(ctx, `INSERT INTO orders VALUES ($1, $2)`, order.ID, order.Market); err != nil {
+		_, err := tx.ExecContext(ctx, `INSERT INTO orders VALUES ($1, $2, $3, $4, $5, $6)`,
+			order.ID, order.Market, placed.Lines, placed.Units, placed.Pence, string(details))
+		if err != nil {
+			return err
+		}
+		if err := o.events.Publish(ctx, placed); err != nil {
 			return err
 		}
 		for i, line := range order.Lines {
-			e := LineOrdered{Lane: lane, Position: i + 1, SKU: line.SKU, Quantity: line.Quantity, Pence: line.Pence}
-			_, err := tx.ExecContext(ctx, `INSERT INTO order_lines VALUES ($1, $2, $3, $4, $5)`,
-				e.Order, e.Position, e.SKU, e.Quantity, e.Pence)
-			if err != nil {
-				return err
-			}
+			e := LineOrdered{Lane: placed.Lane, Position: i + 1, SKU: line.SKU, Quantity: line.Quantity, Pence: line.Pence}
 			if err := o.events.Publish(ctx, e); err != nil {
 				return err
 			}
 		}
-		return o.events.Publish(ctx, OrderClosed{Lane: lane, Lines: len(order.Lines)})
+		return o.events.Publish(ctx, OrderClosed{Lane: placed.Lane, Lines: placed.Lines})
 	})
 }
 

@@ -11,13 +11,13 @@ import (
 
 // Each query gives the fields of totals, from one service's own tables.
 const (
-	orderTotals = `SELECT (SELECT count(*) FROM orders), (SELECT count(DISTINCT market) FROM orders),
-		count(*), coalesce(sum(quantity), 0), coalesce(sum(quantity * pence), 0), 0 FROM order_lines`
+	orderTotals = `SELECT count(*), count(DISTINCT market), coalesce(sum(lines), 0),
+		coalesce(sum(units), 0), coalesce(sum(pence), 0), 0 FROM orders`
 	stockTotals = `SELECT (SELECT count(*) FROM shipments), (SELECT count(DISTINCT market) FROM shipments),
 		count(*), coalesce(sum(units), 0), coalesce(sum(pence), 0),
 		count(*) FILTER (WHERE NOT in_order) + (SELECT count(*) FROM shipments WHERE NOT in_order) FROM stock_moves`
 	billingTotals = `SELECT coalesce(sum(sent), 0), count(DISTINCT market), coalesce(sum(lines), 0),
-		coalesce(sum(units), 0), coalesce(sum(pence), 0), coalesce(sum(out_of_order), 0) FROM invoices`
+		coalesce(sum(units), 0), coalesce(sum(pence), 0), count(*) FILTER (WHERE NOT in_order) FROM invoices`
 )
 
 type totals struct {
@@ -64,9 +64,9 @@ func (r *report) conclude(w io.Writer) error {
 	fmt.Fprintf(w, "%6d handlers failed before their commit\n", r.faults.handlerFailures)
 	fmt.Fprintf(w, "%6d events delivered again after their commit\n", r.faults.lostConfirms)
 
-	handled, seconds := r.stock.lines+r.stock.orders+r.billing.lines+r.billing.orders, r.elapsed.Seconds()
-	fmt.Fprintf(w, "\nRate: %.0f orders and %.0f handled events a second, over %.1f s.\n",
-		float64(r.placed.orders)/seconds, float64(handled)/seconds, seconds)
+	seconds := r.elapsed.Seconds()
+	fmt.Fprintf(w, "\nRate: %.0f orders and %.0f lines a second, over %.1f s.\n",
+		float64(r.stock.orders)/seconds, float64(r.stock.lines)/seconds, seconds)
 
 	switch {
 	case r.stock.violations+r.billing.violations > 0:

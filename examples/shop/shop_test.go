@@ -118,25 +118,27 @@ func deliver[Event any](t *testing.T, db *sql.DB, handle func(context.Context, *
 func TestHandlersSeeEventsOutOfOrder(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, cfg config) {
 		s := open(t, cfg)
+		read := func() *report {
+			r, err := readReport(t.Context(), s, time.Second)
+			require.NoError(t, err)
+			require.ErrorContains(t, r.conclude(io.Discard), "out of order")
+			return r
+		}
+		deliver(t, s.dbs.billing, sendInvoice, OrderClosed{})
+		deliver(t, s.dbs.billing, openInvoice, OrderPlaced{})
+		require.EqualValues(t, 1, read().billing.violations)
+
 		const closed = 0
-		var before report
-		for _, positions := range [][]int{{2, 1, 3, closed}, {1, 3, 2, closed}, {1, 2, closed, 3}, {closed, 1, 2, 3}} {
+		for i, positions := range [][]int{{2, 1, 3, closed}, {1, 3, 2, closed}, {1, 2, closed, 3}, {closed, 1, 2, 3}} {
 			lane := Lane{Market: "m", Order: fmt.Sprint(positions)}
 			for _, position := range positions {
 				if position == closed {
 					deliver(t, s.dbs.stock, shipOrder, OrderClosed{Lane: lane, Lines: 3})
-					deliver(t, s.dbs.billing, sendInvoice, OrderClosed{Lane: lane, Lines: 3})
 				} else {
 					deliver(t, s.dbs.stock, pickLine, LineOrdered{Lane: lane, Position: position})
-					deliver(t, s.dbs.billing, billLine, LineOrdered{Lane: lane, Position: position})
 				}
 			}
-			r, err := readReport(t.Context(), s, time.Second)
-			require.NoError(t, err)
-			require.Greater(t, r.stock.violations, before.stock.violations, positions)
-			require.Greater(t, r.billing.violations, before.billing.violations, positions)
-			require.ErrorContains(t, r.conclude(io.Discard), "out of order")
-			before = *r
+			require.EqualValues(t, i+1, read().stock.violations, positions)
 		}
 	})
 }
@@ -156,8 +158,7 @@ func TestTheVerdictFailsWhenTheTablesDisagree(t *testing.T) {
 	unsettled.faults.settledByCheckBack--
 	require.ErrorContains(t, unsettled.conclude(io.Discard), "check-back")
 
-	_, err := s.dbs.billing.ExecContext(t.Context(), `UPDATE invoices SET pence = pence - 1`)
-	require.NoError(t, err)
+	deliver(t, s.dbs.billing, openInvoice, newOrderPlaced(orders[0]))
 	require.ErrorContains(t, read().conclude(io.Discard), "billing disagrees")
 
 	deliver(t, s.dbs.stock, pickLine, LineOrdered{Lane: Lane{Order: orders[0].ID}, Position: 1})

@@ -11,11 +11,9 @@ import (
 	"modernc.org/sqlite"
 )
 
-// sqliteSettings keep every commit durable. With less than synchronous(FULL), a
-// power cut could undo a transaction whose messages the broker has committed
-// or confirmed. EXCLUSIVE, which shuts other processes out, and small pages
-// make those commits cheaper.
-const sqliteSettings = "_pragma=page_size(1024)&_pragma=locking_mode(EXCLUSIVE)&_journal_mode=WAL&_pragma=synchronous(FULL)"
+// sqliteSettings sync every commit. With less than FULL, a power cut could undo
+// a transaction whose messages the broker has committed or confirmed.
+const sqliteSettings = "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"
 
 // maxStatements bounds a connection's prepared statements. Others are prepared for each use.
 const maxStatements = 64
