@@ -22,10 +22,11 @@ const (
 // group, ctx ends, or the broker refuses it for good, which is the only error.
 func (c *Consumer) keepAttached(ctx context.Context) error {
 	joined := sync.OnceFunc(func() { close(c.joined) })
+	var term uint64
 	for generation, failures := uint64(1), 0; ; generation++ {
-		a := attachment{consumer: c, workers: c.workers}
+		a := attachment{consumer: c, workers: c.workers, term: term}
 		err := a.serve(ctx, generation, func() {
-			failures = 0
+			failures, term = 0, a.term
 			joined()
 		})
 		if a.left && errors.Is(err, io.EOF) {
@@ -56,6 +57,7 @@ type attachment struct {
 	consumer *Consumer
 	workers  *workers
 	stream   wire.BrokerService_ConsumeClient
+	term     uint64 // the primary's, once it has answered
 	sequence uint64
 	left     bool
 
@@ -89,6 +91,7 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 		LeaseMs:      uint32(c.cfg.Lease.Milliseconds()),
 		MinBackoffMs: uint32(c.cfg.MinBackoff.Milliseconds()),
 		MaxBackoffMs: uint32(c.cfg.MaxBackoff.Milliseconds()),
+		Term:         a.term,
 		Reclaims:     request.GetAttach().GetReclaims(),
 	}
 	a.heartbeats = []heartbeat{{a.sequence, time.Now()}}
@@ -96,6 +99,7 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	if err != nil {
 		return err
 	}
+	a.term = response.GetTerm()
 	attached()
 
 	var sender sync.WaitGroup
@@ -105,7 +109,7 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	for ; err == nil; response, err = a.stream.Recv() {
 		a.renew(response.GetRenewed())
 		a.workers.durable(response.GetDurable())
-		a.workers.accept(response.GetRuns(), response.GetRenewed())
+		a.workers.accept(response.GetRuns(), response.GetChosenAfter())
 	}
 	return err
 }

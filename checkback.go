@@ -36,7 +36,8 @@ type Check struct {
 }
 
 // Checker tells how a transaction ended. An error or a panic counts as
-// [VerdictUnknown]. Up to 16 calls run at once, each for at most 30 seconds.
+// [VerdictUnknown]. Up to 16 calls run at once. ctx ends after 30 seconds, or
+// with the producer, whose Close waits for the calls to return.
 //
 // A missing row is not enough for [VerdictRollback]: the transaction may be
 // open still. The checker must also make sure that it can no longer commit.

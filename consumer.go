@@ -151,6 +151,7 @@ func (c *Client) Consume(ctx context.Context, cfg ConsumerConfig, handler Handle
 		return nil, cmp.Or(consumer.err, ErrClosed)
 	case <-ctx.Done():
 		cause := cmp.Or(consumer.lastFailure(), ErrUnavailable)
+		consumer.disconnect()
 		_ = consumer.Close() // ctx's error is the one that matters
 		return nil, fmt.Errorf("joining group %s: %w (%w)", cfg.Group, cause, ctx.Err())
 	}
@@ -205,7 +206,8 @@ func (c *Consumer) Stop() {
 }
 
 // Close stops the consumer and waits for it. A nil error means that every
-// confirm is on the broker's disk.
+// confirm is on the broker's disk, but for any that came after a lost lease,
+// whose messages may have been delivered again.
 func (c *Consumer) Close() error {
 	c.Stop()
 	<-c.done

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -95,6 +97,40 @@ func TestAttemptsSurviveAPanicAndARestart(t *testing.T) {
 		attempts = append(attempts, d.Attempt)
 	}
 	assert.Equal(t, []int{1, 2, 3, 1}, attempts)
+}
+
+func TestAHandlerCannotEndItsConsumer(t *testing.T) {
+	client := startBroker(t).Client()
+	publish(t, client, message("A", 1))
+	var got recorder
+	consume(t, client, lanemq.ConsumerConfig{Concurrency: 1, MinBackoff: time.Millisecond}, func(ctx context.Context, d *lanemq.Delivery) error {
+		switch d.Attempt {
+		case 1:
+			return (*fs.PathError)(nil)
+		case 2:
+			runtime.Goexit()
+		}
+		return got.handle(ctx, d)
+	})
+	got.await(t, 1)
+	assert.Equal(t, 3, got.all()[0].Attempt)
+}
+
+func TestAConfirmAfterALostLeaseCountsIfNobodyHasTakenOver(t *testing.T) {
+	b := startBroker(t)
+	direct := b.Client()
+	publish(t, direct, message("A", 1))
+	client, link := through(t, b, patience)
+	handler := newGate(t, "A1")
+	consumer := consume(t, client, lanemq.ConsumerConfig{Lease: time.Second}, handler.handle)
+	receive(t, handler.reached)
+	link.Refuse()
+	handler.open()
+	eventually(t, "the lease to end", func() bool { return status(t, direct).Groups["g"].Consumers == 0 })
+	consumer.Stop()
+	link.Restore()
+	require.NoError(t, consumer.Close())
+	assert.Zero(t, status(t, direct).Groups["g"].Backlog)
 }
 
 func TestANackedMessageStaysAheadOfALaterOne(t *testing.T) {

@@ -42,10 +42,14 @@ var (
 // at once, and no attempt is counted.
 var ErrNotHandled = errors.New("lanemq: not handled")
 
+var errPartlyStored = errors.New("other messages of the call were stored")
+
 // Retryable reports whether the call that returned err had no effect and may
-// succeed later as it is.
+// succeed later as it is. It is false for a call that stored some of its
+// messages; ask it of each [Ack]'s error then.
 func Retryable(err error) bool {
-	return !errors.Is(err, ErrUnknownOutcome) && (errors.Is(err, ErrFull) || errors.Is(err, ErrUnavailable))
+	return !errors.Is(err, ErrUnknownOutcome) && !errors.Is(err, errPartlyStored) &&
+		(errors.Is(err, ErrFull) || errors.Is(err, ErrUnavailable))
 }
 
 // fromWire gives a refusal its public identity.

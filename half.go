@@ -2,8 +2,8 @@ package lanemq
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -137,17 +137,10 @@ func (p *Producer) decide(ctx context.Context, tx *Transaction, verdict wire.Ver
 }
 
 func (p *Producer) call(ctx context.Context, r *Result) error {
-	items := r.items
+	r.deadline = time.Now().Add(p.client.timeout)
 	if err := p.submit(ctx, r); err != nil {
 		return err
 	}
 	_, err := p.await(ctx, r)
-	// "Not found" tells a caller that nothing is left to do, so it must not
-	// hide another partition's failure.
-	for i := range items {
-		if other := items[i].err; other != nil && errors.Is(err, ErrNotFound) {
-			err = other
-		}
-	}
 	return err
 }

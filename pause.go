@@ -11,13 +11,23 @@ type pausedKeys struct {
 }
 
 type pausedTopic struct {
-	keys map[string]error
-	all  error
+	keys map[string]pause
+	all  pause
 }
 
-// add pauses a key and keeps its first cause. Keyless messages have no order to protect.
-func (p *pausedKeys) add(topic, key string, cause error) {
-	if key == "" || p.cause(topic, key) != nil {
+// pause holds back the given call and those after it. Earlier ones cannot
+// overtake anything. Its zero value holds back none.
+type pause struct {
+	from  uint64
+	cause error
+}
+
+func (p pause) blocks(call uint64) bool { return p.cause != nil && call >= p.from }
+
+// add pauses a key, and keeps the cause that is first in order. Keyless
+// messages have no order to protect.
+func (p *pausedKeys) add(topic, key string, call uint64, cause error) {
+	if key == "" || p.cause(topic, key, call) != nil {
 		return
 	}
 	if p.topics == nil {
@@ -25,25 +35,28 @@ func (p *pausedKeys) add(topic, key string, cause error) {
 	}
 	t := p.topics[topic]
 	if t == nil {
-		t = &pausedTopic{keys: map[string]error{}}
+		t = &pausedTopic{keys: map[string]pause{}}
 		p.topics[topic] = t
 	}
 	if len(t.keys) < maxPausedKeys {
-		t.keys[key] = cause
+		t.keys[key] = pause{call, cause}
 	} else {
-		t.all = cause
+		t.all = pause{call, cause}
 	}
 }
 
-func (p *pausedKeys) cause(topic, key string) error {
-	t := p.topics[topic]
-	if t == nil || key == "" {
+// cause is nil unless the key is paused for the given call.
+func (p *pausedKeys) cause(topic, key string, call uint64) error {
+	switch t := p.topics[topic]; {
+	case t == nil || key == "":
+		return nil
+	case t.keys[key].blocks(call):
+		return t.keys[key].cause
+	case t.all.blocks(call):
+		return t.all.cause
+	default:
 		return nil
 	}
-	if cause := t.keys[key]; cause != nil {
-		return cause
-	}
-	return t.all
 }
 
 // blocked returns an error if it would overtake a message that failed. p.mu is held.
@@ -58,7 +71,7 @@ func (p *Producer) blocked(it *item) error {
 	for _, m := range messages {
 		for _, keys := range []*pausedKeys{&p.paused, &it.result.failed} {
 			// The cause is told and not wrapped: it is not what happened to this message.
-			if cause := keys.cause(it.partition.Topic, m.key); cause != nil {
+			if cause := keys.cause(it.partition.Topic, m.key, it.result.number); cause != nil {
 				return fmt.Errorf("%w: an earlier message of key %q failed: %s", ErrKeyPaused, m.key, cause.Error())
 			}
 		}
@@ -70,9 +83,9 @@ func (p *Producer) blocked(it *item) error {
 // [Producer.PublishAsync] has paused them. With no keys it resumes the whole
 // topic, which is the only way once more than 100,000 of its keys are paused.
 //
-// Messages of those keys that were still queued have failed with
-// [ErrKeyPaused] by the time it returns. Publish them again, in order, after
-// the one that failed first.
+// Messages that were queued behind the one that failed have failed with
+// [ErrKeyPaused] by the time it returns. Wait for the results before it, and
+// then publish again all that failed, in their first order.
 func (p *Producer) Resume(topic string, keys ...string) {
 	topic, err := topicName(topic)
 	if err != nil {
@@ -92,7 +105,7 @@ func (p *Producer) Resume(topic string, keys ...string) {
 	for _, key := range keys {
 		delete(t.keys, key)
 	}
-	if len(keys) == 0 || len(t.keys) == 0 && t.all == nil {
+	if len(keys) == 0 || len(t.keys) == 0 && t.all.cause == nil {
 		delete(p.paused.topics, topic)
 	}
 }

@@ -58,6 +58,7 @@ type Producer struct {
 	// sequence is shared by the outlets, so that one that is made again
 	// continues above its last number.
 	sequence uint64
+	calls    uint64
 	open     resultList
 }
 
@@ -94,7 +95,7 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 	return p, nil
 }
 
-// Publish stores messages and returns an [Ack] for each, and the first of
+// Publish stores messages and returns an [Ack] for each, and one of
 // their errors. A nil error means that all are on disk.
 //
 // If one message is invalid, none is sent. Otherwise each is stored or refused
@@ -116,7 +117,7 @@ func (p *Producer) PublishAsync(ctx context.Context, messages ...Message) *Resul
 }
 
 func (p *Producer) publish(ctx context.Context, messages []Message, async bool) *Result {
-	r := &Result{async: async, acks: make([]Ack, len(messages))}
+	r := &Result{async: async, acks: make([]Ack, len(messages)), deadline: time.Now().Add(p.client.timeout)}
 	all, err := encodeAll(messages)
 	if err == nil {
 		r.items = make([]item, len(all))
@@ -140,7 +141,7 @@ func (p *Producer) refuse(r *Result, messages []Message, err error) {
 		m := &messages[i]
 		r.acks[i].ID, r.acks[i].Err = cmp.Or(r.acks[i].ID, m.ID), err
 		if topic, invalid := topicName(m.Topic); r.async && invalid == nil {
-			p.paused.add(topic, m.Key, err)
+			p.paused.add(topic, m.Key, p.calls+1, err)
 		}
 	}
 	r.items, r.err, r.done = nil, err, make(chan struct{})
@@ -164,7 +165,8 @@ func (p *Producer) submit(ctx context.Context, r *Result) error {
 		close(r.done)
 		return nil
 	}
-	r.deadline = time.Now().Add(p.client.timeout)
+	p.calls++
+	r.number = p.calls
 	p.open.push(r)
 	var o *outlet
 	for i := range r.items {
@@ -197,7 +199,7 @@ func (p *Producer) reserve(ctx context.Context, r *Result) error {
 	if r.reserved == 0 || p.buffer.TryAcquire(r.reserved) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.client.timeout)
+	ctx, cancel := context.WithDeadline(ctx, r.deadline)
 	defer cancel()
 	if err := p.buffer.Acquire(ctx, r.reserved); err != nil {
 		return fmt.Errorf("%w: no room in the producer's buffer of %d bytes: %w", ErrUnavailable, p.bufferBytes, err)

@@ -3,6 +3,7 @@ package lanemq_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -238,8 +239,9 @@ func TestARefusedAsyncPublishPausesItsKeyAlone(t *testing.T) {
 	acks, err := producer.PublishAsync(t.Context(), message("A", 1), message("B", 1), message("A", 2)).Wait()
 	require.ErrorIs(t, err, lanemq.ErrFull)
 	assert.ErrorContains(t, err, "group g")
-	assert.True(t, lanemq.Retryable(err))
-	assert.Equal(t, []error{nil, nil, err}, []error{acks[0].Err, acks[1].Err, acks[2].Err})
+	assert.False(t, lanemq.Retryable(err), "the call stored two")
+	assert.NoError(t, errors.Join(acks[0].Err, acks[1].Err))
+	assert.True(t, lanemq.Retryable(acks[2].Err))
 	require.Equal(t, []string{"A1", "B1"}, drain(t, client, "g"))
 
 	acks, err = producer.Publish(t.Context(), message("A", 3), message("B", 2))
@@ -263,6 +265,24 @@ func TestAnInvalidAsyncPublishPausesItsKey(t *testing.T) {
 	require.ErrorIs(t, err, lanemq.ErrKeyPaused)
 	producer.Resume(topic)
 	_, err = producer.PublishAsync(t.Context(), message("A", 2)).Wait()
+	assert.NoError(t, err)
+}
+
+func TestAFailureDoesNotHoldBackAnEarlierMessage(t *testing.T) {
+	b := startBroker(t)
+	client, link := through(t, b, patience)
+	producer := newProducer(t, client, lanemq.ProducerConfig{})
+	_, err := producer.Publish(t.Context(), message("A", 0))
+	require.NoError(t, err)
+	link.DropReplies()
+	producer.PublishAsync(t.Context(), message("B", 1))
+	eventually(t, "a frame in flight", func() bool { return status(t, b.Client()).Stored == 2 })
+
+	queued := producer.PublishAsync(t.Context(), message("A", 1))
+	_, err = producer.PublishAsync(t.Context(), lanemq.Message{Topic: topic, Key: "A", ID: "\xff"}).Wait()
+	require.ErrorIs(t, err, lanemq.ErrInvalid)
+	link.Restore()
+	_, err = queued.Wait()
 	assert.NoError(t, err)
 }
 

@@ -43,6 +43,10 @@ type outcome struct {
 
 func (o *outcome) size() int { return len(o.key) + len(o.subKey) + len(o.nack.GetReason()) }
 
+func (s *reports) full() bool {
+	return len(s.unsettled) >= maxUnsettled || s.unsettledBytes >= maxUnsettledBytes
+}
+
 // remember keeps an ended run's outcome until the given request is durable.
 func (s *reports) remember(r *run, sequence uint64) {
 	last := r.next
@@ -92,8 +96,7 @@ func (w *workers) owesReports() bool {
 // newRequest starts a request with the consumer's present appetite. w.mu is held.
 func (w *workers) newRequest(sequence uint64) *wire.ConsumeRequest {
 	request := &wire.ConsumeRequest{Sequence: sequence, RunLength: uint32(w.pace.runLength())}
-	s := &w.reports
-	if !w.stopping && !s.recalling && len(s.unsettled) < maxUnsettled && s.unsettledBytes < maxUnsettledBytes {
+	if !w.stopping && !w.reports.recalling && !w.reports.full() {
 		request.Window = uint32(w.cfg.Concurrency + w.pace.prefetch(w.cfg.Concurrency))
 	}
 	return request
@@ -148,14 +151,15 @@ func (w *workers) report(sequence uint64, tick, heartbeat bool) (request *wire.C
 			}
 		}
 	}
-	busy = len(w.active)+len(w.queue) > 0
-	s.ticking = busy || s.ticking && !tick
+	working := len(w.active)+len(w.queue) > 0
+	// With no runs coming, only a heartbeat brings word of what is durable.
+	heartbeat = heartbeat || tick && s.full()
 
 	if s.recalling && s.recalledBy == 0 {
 		s.recalledBy, heartbeat = sequence, true
 	}
 	request = w.newRequest(sequence)
-	request.Heartbeat, request.Leave = heartbeat, w.stopping && !busy
+	request.Heartbeat, request.Leave = heartbeat, w.stopping && !working
 	reports := make([]wire.Report, len(progress)+len(s.ended))
 	request.Reports = make([]*wire.Report, len(reports))
 	for i, r := range append(progress, s.ended...) {
@@ -171,6 +175,8 @@ func (w *workers) report(sequence uint64, tick, heartbeat bool) (request *wire.C
 	}
 	clear(s.ended)
 	s.ended = s.ended[:0]
+	busy = working || s.full()
+	s.ticking = busy || s.ticking && !tick
 
 	if len(reports) == 0 && !heartbeat && !request.GetLeave() && request.GetWindow() == s.window {
 		return nil, busy

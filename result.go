@@ -1,7 +1,7 @@
 package lanemq
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -26,6 +26,7 @@ type Result struct {
 	acks []Ack
 	err  error
 
+	number    uint64 // among the producer's calls
 	async     bool
 	items     []item
 	unsettled int
@@ -84,21 +85,48 @@ func (p *Producer) settle(it *item, err error) {
 	r := it.result
 	if it.ack != nil && err != nil {
 		it.ack.Err = err
-		r.failed.add(it.partition.Topic, it.message.key, err)
+		r.failed.add(it.partition.Topic, it.message.key, r.number, err)
 		if r.async {
-			p.paused.add(it.partition.Topic, it.message.key, err)
+			p.paused.add(it.partition.Topic, it.message.key, r.number, err)
 		}
 	}
 	if r.unsettled--; r.unsettled > 0 {
 		return
 	}
-	for i := range r.items {
-		r.err = cmp.Or(r.err, r.items[i].err)
-	}
+	r.err = summarize(r.items)
 	r.items, r.failed = nil, pausedKeys{}
 	p.open.remove(r)
 	p.buffer.Release(r.reserved)
 	close(r.done)
+}
+
+// summarize picks a call's error so that it hides nothing worse: an unknown
+// outcome before any refusal, and any refusal before "not found", which tells
+// a caller that nothing is left to do.
+func summarize(items []item) (err error) {
+	rank := func(err error) int {
+		switch {
+		case errors.Is(err, ErrUnknownOutcome):
+			return 2
+		case errors.Is(err, ErrNotFound):
+			return 0
+		default:
+			return 1
+		}
+	}
+	stored := 0
+	for i := range items {
+		if it := &items[i]; it.err == nil {
+			stored++
+		} else if err == nil || rank(it.err) > rank(err) {
+			err = it.err
+		}
+	}
+	// Decisions are safe to repeat.
+	if err != nil && stored > 0 && items[0].decision == nil {
+		return fmt.Errorf("%w (%w)", err, errPartlyStored)
+	}
+	return err
 }
 
 // abandon settles what is left of r because its time is up. p.mu is held.
@@ -124,18 +152,26 @@ func (p *Producer) abandon(r *Result, cause error) {
 	}
 }
 
-// resultList holds the open calls, oldest first, which is deadline order.
+// resultList holds the open calls, by deadline.
 type resultList struct {
 	first, last *Result
 }
 
+// push puts r in its place, which is last unless it has waited for room.
 func (l *resultList) push(r *Result) {
-	if r.previous = l.last; l.last != nil {
-		l.last.next = r
+	for r.previous = l.last; r.previous != nil && r.previous.deadline.After(r.deadline); {
+		r.previous, r.next = r.previous.previous, r.previous
+	}
+	if r.previous != nil {
+		r.previous.next = r
 	} else {
 		l.first = r
 	}
-	l.last = r
+	if r.next != nil {
+		r.next.previous = r
+	} else {
+		l.last = r
+	}
 }
 
 func (l *resultList) remove(r *Result) {

@@ -67,7 +67,7 @@ func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, ha
 	return w
 }
 
-// accept queues runs that the broker sent after it had heard the given request.
+// accept queues runs that the broker chose after it had heard the given request.
 func (w *workers) accept(runs []*wire.Run, heard uint64) {
 	now := time.Now()
 	accepted := make([]run, len(runs))
@@ -95,22 +95,42 @@ func (w *workers) accept(runs []*wire.Run, heard uint64) {
 }
 
 func (w *workers) work() {
+	var r *run
+	// Only runtime.Goexit in a handler, as from t.Fatal, ends a worker in a run.
+	defer func() {
+		if r != nil {
+			w.mu.Lock()
+			r.nack = &wire.Nack{Attempt: r.attempt(r.next), Reason: "the handler ended its goroutine"}
+			w.finishRun(r)
+			w.running.Go(w.work)
+		}
+		w.mu.Unlock()
+	}()
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	for !w.stopping {
 		if len(w.queue) == 0 {
 			w.hasRuns.Wait()
 			continue
 		}
-		r := w.pop()
+		r = w.pop()
 		w.active[r] = struct{}{}
 		w.handleRun(r)
-		delete(w.active, r)
-		w.end(r)
-		if r.next == 0 && r.nack == nil {
+		unstarted := r.next == 0 && r.nack == nil
+		w.finishRun(r)
+		r = nil
+		if unstarted && !w.stopping {
 			w.recall()
+			// It may well come straight back.
+			w.mu.Unlock()
+			time.Sleep(reportInterval)
+			w.mu.Lock()
 		}
 	}
+}
+
+func (w *workers) finishRun(r *run) {
+	delete(w.active, r)
+	w.end(r)
 }
 
 func (w *workers) pop() *run {
@@ -126,31 +146,42 @@ func (w *workers) handleRun(r *run) {
 	for r.next < len(r.GetMessages()) && !r.cut && elapsed < min(maxRunTime, leaseLeft) {
 		ctx, index := w.lease, r.next
 		w.mu.Unlock()
-		err := w.handle(ctx, r, index)
+		handled, nack := w.handle(ctx, r, index)
 		elapsed = time.Since(start)
 		w.mu.Lock()
-		if err == nil {
-			r.next++
-			continue
+		if !handled {
+			r.nack = nack
+			break
 		}
-		// A handler that we cancelled has not failed.
-		if !errors.Is(err, ErrNotHandled) && ctx.Err() == nil {
-			r.nack = &wire.Nack{Attempt: r.attempt(index), Reason: wire.Reason(err.Error())}
-		}
-		break
+		r.next++
 	}
 	if elapsed > 0 {
 		w.pace.observe(elapsed, max(r.next, 1))
 	}
 }
 
-func (w *workers) handle(ctx context.Context, r *run, index int) (err error) {
+// handle returns no nack for a message that has not failed either.
+func (w *workers) handle(ctx context.Context, r *run, index int) (handled bool, nack *wire.Nack) {
+	err := w.callHandler(ctx, r, index)
+	if err == nil {
+		return true, nil
+	}
+	// A handler that we cancelled has not failed.
+	if errors.Is(err, ErrNotHandled) || ctx.Err() != nil {
+		return false, nil
+	}
+	return false, &wire.Nack{Attempt: r.attempt(index), Reason: wire.Reason(err.Error())}
+}
+
+// callHandler returns an error of our own, because the methods of the
+// handler's are the user's code too, and may panic.
+func (w *workers) callHandler(ctx context.Context, r *run, index int) (err error) {
 	defer w.client.recoverAs(&err, "handler")
 	view, refusal := wire.ViewMessage(r.GetMessages()[index])
 	if refusal != nil {
 		return refusal
 	}
-	return w.handler(ctx, &Delivery{
+	err = w.handler(ctx, &Delivery{
 		Message: Message{
 			Topic: w.cfg.Topic, ID: string(view.ID), Key: string(view.Key), SubKey: string(view.SubKey),
 			Metadata: view.Metadata(), Payload: view.Payload,
@@ -159,6 +190,14 @@ func (w *workers) handle(ctx context.Context, r *run, index int) (err error) {
 		Offset:  r.GetOffsets()[index],
 		Attempt: int(r.attempt(index)),
 	})
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrNotHandled):
+		return ErrNotHandled
+	default:
+		return errors.New(err.Error())
+	}
 }
 
 func (r *run) attempt(index int) uint32 {

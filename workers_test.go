@@ -78,3 +78,13 @@ func TestNoMessageStartsAfterTheLeaseHasRunOut(t *testing.T) {
 		assert.Empty(t, handled)
 	})
 }
+
+func TestAConsumerFullOfOutcomesAsksWhatIsDurable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, _ := slowWorker(t, 0, time.Minute)
+		w.reports.unsettled = make([]outcome, maxUnsettled)
+		request, busy := w.report(2, true, false)
+		assert.Zero(t, request.GetWindow())
+		assert.True(t, request.GetHeartbeat() && busy)
+	})
+}

@@ -1,4 +1,4 @@
 package ordering
 
 // Footprint counts the keys and holds that the scheduler remembers.
-func (s *Scheduler) Footprint() int { return len(s.keys) + len(s.holds) }
+func (s *Scheduler) Footprint() int { return len(s.keys) + len(s.holds) + len(s.pool.held) }

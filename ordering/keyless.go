@@ -5,16 +5,33 @@ import (
 	"slices"
 )
 
-// pool is the keyless messages that may be handed out. Those that come back
+// pool is the keyless messages that are in no run. Those that come back
 // are kept apart, so that putting one back never shifts a long queue.
 type pool struct {
 	fresh    queue
 	returned offsetHeap
+	held     map[uint64]bool
 }
 
 func (p *pool) empty() bool { return len(p.fresh)+len(p.returned) == 0 }
 
-func (p *pool) putBack(offset uint64) { heap.Push(&p.returned, offset) }
+func (p *pool) add(offset uint64, held bool) {
+	switch {
+	case held:
+		p.held[offset] = true
+	case len(p.fresh) == 0 || offset > p.fresh[len(p.fresh)-1]:
+		p.fresh.push(offset)
+	default:
+		heap.Push(&p.returned, offset)
+	}
+}
+
+// release takes a held offset out, and reports whether it was there.
+func (p *pool) release(offset uint64) bool {
+	was := p.held[offset]
+	delete(p.held, offset)
+	return was
+}
 
 func (p *pool) takeOldest() uint64 {
 	offset := p.fresh.first()

@@ -204,6 +204,18 @@ func (m *model) claim(t *rapid.T) {
 	m.start(run, []*entry{target})
 }
 
+// misname asks for a message in a lane that it is not in, which must do nothing.
+func (m *model) misname(t *rapid.T) {
+	e, ok := pick(t, m.messages)
+	wrong := ordering.Lane{Key: rapid.SampledFrom([]string{"A", "B", ""}).Draw(t, "key")}
+	if ok && wrong != e.lane {
+		m.scheduler.Unblock(wrong, e.offset)
+		m.scheduler.Remove(wrong, e.offset)
+		run, _ := m.scheduler.Claim(wrong, e.offset)
+		require.Nil(t, run)
+	}
+}
+
 func (m *model) check(t *rapid.T) {
 	ready := m.ready()
 	require.Equal(t, len(m.messages), m.scheduler.Len())
@@ -220,7 +232,7 @@ func TestTheSchedulerAgreesWithANaiveModel(t *testing.T) {
 		m := &model{scheduler: ordering.New(), passedOver: map[string]map[string]int{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "add": m.add, "add again": m.add, "add more": m.add, "take": m.take, "take again": m.take,
-			"confirm": m.confirm, "end": m.end, "decide": m.decide, "claim": m.claim,
+			"confirm": m.confirm, "end": m.end, "decide": m.decide, "claim": m.claim, "misname": m.misname,
 		})
 
 		// Whatever happened, everything drains and leaves nothing behind.

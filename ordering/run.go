@@ -2,6 +2,7 @@ package ordering
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -24,6 +25,13 @@ func (r *Run) Offsets() []uint64 { return r.offsets }
 // and before any that must wait for another lane. A keyless run has one, so
 // that a slow message holds up no other.
 func (s *Scheduler) Next(limit int) *Run {
+	return s.NextWithin(limit, func(uint64) uint64 { return math.MaxUint64 })
+}
+
+// NextWithin is [Scheduler.Next] for a caller to whom messages far apart are
+// costly to fetch. The run also ends before the offset that horizon returns for
+// its first message.
+func (s *Scheduler) NextWithin(limit int, horizon func(first uint64) uint64) *Run {
 	k := s.turns.first()
 	if k == nil {
 		return nil
@@ -34,7 +42,7 @@ func (s *Scheduler) Next(limit int) *Run {
 	if k == s.keyless {
 		return s.start(l, []uint64{s.pool.takeOldest()})
 	}
-	n, end := 1, l.limit()
+	n, end := 1, min(l.limit(), horizon(l.offsets.first()))
 	for n < min(limit, len(l.offsets)) && l.offsets[n] < end && !s.held(l.offsets[n]) {
 		n++
 	}
@@ -61,8 +69,8 @@ func (s *Scheduler) Confirm(r *Run, n int) {
 // Release ends a run. What is left of it is next in its lane.
 func (s *Scheduler) Release(r *Run) {
 	l := r.lane
-	if l.key == s.keyless && len(r.offsets) > 0 && !s.held(r.offsets[0]) {
-		s.pool.putBack(r.offsets[0])
+	if l.key == s.keyless && len(r.offsets) > 0 {
+		s.pool.add(r.offsets[0], s.held(r.offsets[0]))
 	}
 	*r = Run{}
 	l.leased = false
@@ -90,7 +98,7 @@ func (s *Scheduler) Claim(id Lane, offset uint64) (run *Run, confirmed []uint64)
 		return nil, nil
 	}
 	if l.key == s.keyless {
-		if !s.held(offset) && !s.pool.take(offset) {
+		if !s.pool.release(offset) && !s.pool.take(offset) {
 			return nil, nil
 		}
 	} else {

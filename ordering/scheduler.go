@@ -43,8 +43,7 @@ const (
 // lane costs nothing. It is not safe for concurrent use.
 type Scheduler struct {
 	keys map[string]*key
-	// keyless takes turns like any key. Its messages that are neither held
-	// nor in a run are in pool.
+	// keyless takes turns like any key. Its messages are in pool.
 	keyless *key
 	pool    pool
 	turns   turns
@@ -55,7 +54,7 @@ type Scheduler struct {
 
 // New returns an empty scheduler.
 func New() *Scheduler {
-	return &Scheduler{keys: map[string]*key{}, keyless: newKey(""), holds: map[uint64]Hold{}}
+	return &Scheduler{keys: map[string]*key{}, keyless: newKey(""), pool: pool{held: map[uint64]bool{}}, holds: map[uint64]Hold{}}
 }
 
 // Len counts the messages that have been added and not confirmed or removed.
@@ -76,10 +75,8 @@ func (s *Scheduler) Add(id Lane, offset uint64, hold Hold) {
 		s.holds[offset] = hold
 	}
 	if id.Key == "" {
-		if hold == NoHold {
-			s.pool.fresh.push(offset)
-			s.updateKeyless()
-		}
+		s.pool.add(offset, hold != NoHold)
+		s.updateKeyless()
 		return
 	}
 	l := s.makeLane(id)
@@ -89,31 +86,38 @@ func (s *Scheduler) Add(id Lane, offset uint64, hold Hold) {
 	}
 }
 
-// Unblock ends a message's hold. It does nothing if the message has none. id
-// must be the lane that the message was added to.
+// Unblock ends a message's hold. It does nothing unless the lane has the
+// message, and it is held.
 func (s *Scheduler) Unblock(id Lane, offset uint64) {
-	l := s.lane(id)
-	if l == nil || !s.held(offset) {
-		return
+	if l := s.endHold(id, offset); l != nil {
+		if l.key == s.keyless {
+			s.pool.add(offset, false)
+		}
+		s.update(l)
 	}
-	delete(s.holds, offset)
-	if l.key == s.keyless {
-		s.pool.putBack(offset)
-	}
-	s.update(l)
 }
 
-// Remove drops a held message. It does nothing if the message is not held. id
-// must be the lane that the message was added to.
+// Remove drops a held message. It does nothing unless the lane has the
+// message, and it is held.
 func (s *Scheduler) Remove(id Lane, offset uint64) {
+	if l := s.endHold(id, offset); l != nil {
+		l.offsets.remove(offset)
+		s.length--
+		s.update(l)
+	}
+}
+
+// endHold returns the message's lane, or nil if there was no such hold.
+func (s *Scheduler) endHold(id Lane, offset uint64) *lane {
 	l := s.lane(id)
 	if l == nil || !s.held(offset) {
-		return
+		return nil
+	}
+	if _, found := l.offsets.before(offset); !found && (l.key != s.keyless || !s.pool.release(offset)) {
+		return nil
 	}
 	delete(s.holds, offset)
-	l.offsets.remove(offset)
-	s.length--
-	s.update(l)
+	return l
 }
 
 func (s *Scheduler) held(offset uint64) bool {

@@ -652,7 +652,9 @@ type Attach struct {
 	MinBackoffMs uint32 `protobuf:"varint,6,opt,name=min_backoff_ms,json=minBackoffMs,proto3" json:"min_backoff_ms,omitempty"`
 	MaxBackoffMs uint32 `protobuf:"varint,7,opt,name=max_backoff_ms,json=maxBackoffMs,proto3" json:"max_backoff_ms,omitempty"`
 	// What became of the runs from earlier streams. All else in them is returned.
-	Reclaims      []*Reclaim `protobuf:"bytes,8,rep,name=reclaims,proto3" json:"reclaims,omitempty"`
+	Reclaims []*Reclaim `protobuf:"bytes,8,rep,name=reclaims,proto3" json:"reclaims,omitempty"`
+	// From the last response that the consumer had, if any.
+	Term          uint64 `protobuf:"fixed64,9,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -741,6 +743,13 @@ func (x *Attach) GetReclaims() []*Reclaim {
 		return x.Reclaims
 	}
 	return nil
+}
+
+func (x *Attach) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
 }
 
 // Reclaim tells how far a run got. It confirms all that is ahead of the
@@ -963,7 +972,11 @@ type ConsumeResponse struct {
 	// lease_ms from when that was sent.
 	Renewed uint64 `protobuf:"varint,2,opt,name=renewed,proto3" json:"renewed,omitempty"`
 	// The reports up to this request are durable and need no Reclaim.
-	Durable       uint64 `protobuf:"varint,3,opt,name=durable,proto3" json:"durable,omitempty"`
+	Durable uint64 `protobuf:"varint,3,opt,name=durable,proto3" json:"durable,omitempty"`
+	// The latest request that the broker had heard when it chose these runs.
+	ChosenAfter uint64 `protobuf:"varint,4,opt,name=chosen_after,json=chosenAfter,proto3" json:"chosen_after,omitempty"`
+	// Tells this primary from every other, for the next Attach.
+	Term          uint64 `protobuf:"fixed64,5,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1015,6 +1028,20 @@ func (x *ConsumeResponse) GetRenewed() uint64 {
 func (x *ConsumeResponse) GetDurable() uint64 {
 	if x != nil {
 		return x.Durable
+	}
+	return 0
+}
+
+func (x *ConsumeResponse) GetChosenAfter() uint64 {
+	if x != nil {
+		return x.ChosenAfter
+	}
+	return 0
+}
+
+func (x *ConsumeResponse) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
 	}
 	return 0
 }
@@ -1280,7 +1307,7 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\fcredit_bytes\x18\x05 \x01(\x04R\vcreditBytes\x12+\n" +
 	"\areports\x18\x06 \x03(\v2\x11.lanemq.v1.ReportR\areports\x12\x1c\n" +
 	"\theartbeat\x18\a \x01(\bR\theartbeat\x12\x14\n" +
-	"\x05leave\x18\b \x01(\bR\x05leave\"\xa5\x02\n" +
+	"\x05leave\x18\b \x01(\bR\x05leave\"\xb9\x02\n" +
 	"\x06Attach\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
@@ -1291,7 +1318,8 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\blease_ms\x18\x05 \x01(\rR\aleaseMs\x12$\n" +
 	"\x0emin_backoff_ms\x18\x06 \x01(\rR\fminBackoffMs\x12$\n" +
 	"\x0emax_backoff_ms\x18\a \x01(\rR\fmaxBackoffMs\x12.\n" +
-	"\breclaims\x18\b \x03(\v2\x12.lanemq.v1.ReclaimR\breclaims\"\x8f\x02\n" +
+	"\breclaims\x18\b \x03(\v2\x12.lanemq.v1.ReclaimR\breclaims\x12\x12\n" +
+	"\x04term\x18\t \x01(\x06R\x04term\"\x8f\x02\n" +
 	"\aReclaim\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lanemq.v1.Reclaim.StateR\x05state\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x10\n" +
@@ -1311,11 +1339,13 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\x04nack\x18\x04 \x01(\v2\x0f.lanemq.v1.NackR\x04nack\"8\n" +
 	"\x04Nack\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"i\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa0\x01\n" +
 	"\x0fConsumeResponse\x12\"\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0e.lanemq.v1.RunR\x04runs\x12\x18\n" +
 	"\arenewed\x18\x02 \x01(\x04R\arenewed\x12\x18\n" +
-	"\adurable\x18\x03 \x01(\x04R\adurable\"k\n" +
+	"\adurable\x18\x03 \x01(\x04R\adurable\x12!\n" +
+	"\fchosen_after\x18\x04 \x01(\x04R\vchosenAfter\x12\x12\n" +
+	"\x04term\x18\x05 \x01(\x06R\x04term\"k\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x18\n" +

@@ -26,13 +26,8 @@ type admission struct {
 
 // append journals a new request, and fills in its answer.
 func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest) {
-	a := admission{p: p, record: &journal.Append{Producer: answer}, room: math.MaxInt}
-	for _, g := range p.groups {
-		// A new group that reads far back must not stop the topic's producers.
-		if room := p.cfg.MaxBacklog - g.backlog; g.waitsFor == 0 && room < a.room {
-			a.room, a.fullest = room, g
-		}
-	}
+	a := admission{p: p, record: &journal.Append{Producer: answer}}
+	a.room, a.fullest = p.room()
 	messages, prepares := request.GetMessages(), request.GetPrepares()
 	for i := 0; i < len(messages); {
 		var prepare *wire.Prepare
@@ -60,6 +55,27 @@ func (p *Partition) append(answer *journal.Producer, request *wire.ProduceReques
 	}
 }
 
+// room returns how many more messages the partition takes, and the group that
+// sets that, if there is one.
+func (p *Partition) room() (room int, fullest *group) {
+	if len(p.groups) == 0 {
+		// Its first group will owe them all.
+		room = p.cfg.MaxBacklog - int(p.nextOffset)
+		for i := 0; i < len(p.segments) && room < wire.MaxFrameMessages; i++ {
+			room += p.segments[i].gone.count()
+		}
+		return room, nil
+	}
+	room = math.MaxInt
+	for _, g := range p.groups {
+		// A new group that reads far back must not stop the topic's producers.
+		if left := p.cfg.MaxBacklog - g.backlog; g.waitsFor == 0 && left < room {
+			room, fullest = left, g
+		}
+	}
+	return room, fullest
+}
+
 // check leaves the messages' views in p.views.
 func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error {
 	p := a.p
@@ -78,7 +94,9 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 		return refusal
 	}
 	if len(messages) > a.room {
-		if a.full == nil {
+		if a.full == nil && a.fullest == nil {
+			a.full = fullf("the topic has no group, and would pass its limit of %d unconfirmed messages", p.cfg.MaxBacklog)
+		} else if a.full == nil {
 			a.full = fullf("group %s would pass its limit of %d unconfirmed messages", a.fullest.name, p.cfg.MaxBacklog)
 		}
 		return a.full
@@ -104,6 +122,8 @@ func (a *admission) checkPrepare(prepare *wire.Prepare, size int) *wire.Error {
 	switch {
 	case size > wire.MaxHalfBytes:
 		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "the half has %d bytes; the limit is %d", size, wire.MaxHalfBytes)
+	case int(prepare.GetCount()) > p.cfg.MaxBacklog:
+		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "the half has %d messages; the limit on a backlog is %d", prepare.GetCount(), p.cfg.MaxBacklog)
 	case decided || p.halves[id] != nil || a.transactions[id]:
 		return wire.Errorf(wire.Code_CODE_DECIDED, "transaction %s has been prepared before", id)
 	case len(p.undecided)+int(a.record.GetCount())+int(prepare.GetCount()) > maxUndecided:

@@ -125,7 +125,7 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	g, m := c.group, c.member
 	var runs []*wire.Run
 	for canSend && g.absent == 0 && c.hasRoom() && g.lanes.Ready() {
-		run := g.lanes.Next(c.runLength)
+		run := g.lanes.NextWithin(c.runLength, p.horizon)
 		m.lastToken++
 		m.runs[m.lastToken] = run
 		offsets := run.Offsets()
@@ -138,8 +138,15 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	if silent {
 		return nil, nil
 	}
+	response := &wire.ConsumeResponse{Runs: runs, ChosenAfter: c.heard, Term: p.term}
+	p.Acknowledge(c, response)
+	return response, nil
+}
+
+// Acknowledge brings a response up to date with the requests heard from c.
+func (p *Partition) Acknowledge(c *Consumer, response *wire.ConsumeResponse) {
 	p.noteDurable(c)
-	return &wire.ConsumeResponse{Runs: runs, Renewed: c.heard, Durable: c.durable}, nil
+	response.Renewed, response.Durable = c.heard, c.durable
 }
 
 // Return takes back runs from Lease that were never sent.

@@ -137,7 +137,7 @@ func (p *Partition) confirm(g *group, offsets []uint64) {
 // feed adds the durable messages that g owes to its lanes, as far as it has indexes.
 func (p *Partition) feed(g *group) {
 	defer g.wakeOne()
-	for durable := p.writes.durable.nextOffset; g.fed < durable && g.waitsFor == 0; {
+	for durable := p.feedLimit(g); g.fed < durable && g.waitsFor == 0; {
 		s := p.segmentFrom(g.fed)
 		if s == nil {
 			g.fed = durable
@@ -158,6 +158,21 @@ func (p *Partition) feed(g *group) {
 		}
 		g.fed = end
 	}
+}
+
+// feedLimit is where the durable state ends for g. A rollback clears its bits at
+// once, so feeding waits at one that a crash could still undo.
+func (p *Partition) feedLimit(g *group) uint64 {
+	w := &p.writes
+	limit := w.durable.nextOffset
+	for _, decided := range [...][]decidedHalf{w.inFlight.decided, w.decided} {
+		for _, h := range decided {
+			if !h.commit && h.GetFirstOffset() >= g.fed {
+				limit = min(limit, h.GetFirstOffset())
+			}
+		}
+	}
+	return limit
 }
 
 func (p *Partition) hold(g *group, offset uint64) ordering.Hold {

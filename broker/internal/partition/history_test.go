@@ -41,12 +41,12 @@ func (s *sent) orderedWith(other *sent) bool {
 
 // worker is a consumer with one handler, which reconnects as the client does.
 type worker struct {
-	group                string
-	id                   int
-	generation, sequence uint64
-	stream               *partition.Consumer
-	run                  *wire.Run // its first message is running
-	unsettled            []reported
+	group                      string
+	id                         int
+	generation, sequence, term uint64
+	stream                     *partition.Consumer
+	run                        *wire.Run // its first message is running
+	unsettled                  []reported
 }
 
 type reported struct {
@@ -126,6 +126,7 @@ func (h *history) reclaim(w *worker, state wire.Reclaim_State) *wire.Reclaim {
 func (h *history) attach(w *worker) {
 	w.generation++
 	attach := attachment(w.group, w.id, w.generation)
+	attach.Term = w.term
 	for _, r := range w.unsettled {
 		attach.Reclaims = append(attach.Reclaims, r.reclaim)
 	}
@@ -181,7 +182,7 @@ func (h *history) takeRun(w *worker) {
 	w.unsettled = slices.DeleteFunc(w.unsettled, func(r reported) bool { return r.sequence <= response.GetDurable() })
 	if runs := response.GetRuns(); len(runs) > 0 {
 		require.Len(h.t, runs, 1, "the window")
-		w.run = runs[0]
+		w.run, w.term = runs[0], response.GetTerm()
 		h.checkStart(w)
 	}
 }

@@ -18,7 +18,7 @@ import (
 // every batch from ReplayFrom on, calls Start, and provides each wanted index.
 func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, error) {
 	p := &Partition{
-		id: id, epoch: epoch, cfg: cfg,
+		id: id, epoch: epoch, cfg: cfg, term: epoch<<32 + uint64(cfg.Jitter()*(1<<32)),
 		producers:  map[uuid.UUID]*producer{},
 		halves:     map[uuid.UUID]*half{},
 		decisions:  decisions{committed: map[uuid.UUID]bool{}},

@@ -33,10 +33,11 @@ type member struct {
 
 	consumer   *Consumer // its stream, if it has one
 	generation uint64
-	// absent means that it has not attached since the start. It can then
-	// reclaim only offsets below known: a restored store reuses later ones.
+	// absent means that it has not attached since the start.
 	absent bool
-	known  uint64
+	// known is the offset below which it may have had runs from an earlier
+	// primary. A restored store gives later offsets to other messages.
+	known uint64
 }
 
 func (m *member) lease() time.Duration { return time.Duration(m.GetLeaseMs()) * time.Millisecond }
@@ -114,7 +115,6 @@ func (p *Partition) Attach(a *wire.Attach, wake func()) (*Consumer, *wire.Error)
 	case m == nil && len(g.members) >= maxMembers:
 		return nil, fullf("group %s has its limit of %d consumers", g.name, maxMembers)
 	case m == nil:
-		// If it had a lease, that has ended, and its reclaims are void.
 		p.record(&journal.Record{Kind: &journal.Record_Join{Join: &journal.Member{Group: g.id, Consumer: id[:], LeaseMs: a.GetLeaseMs()}}})
 		m = g.members[id]
 		p.renew(m)
@@ -123,14 +123,16 @@ func (p *Partition) Attach(a *wire.Attach, wake func()) (*Consumer, *wire.Error)
 		return nil, invalidf("a consumer cannot change the length of its lease")
 	case a.GetGeneration() <= m.generation:
 		return nil, unavailablef("the consumer has a newer stream")
-	case !m.absent:
-		m.known = p.nextOffset
 	}
 	p.resetMember(g, m, unavailablef("the consumer has a newer stream"))
 	p.renew(m)
 	c.member, m.consumer, m.generation = m, c, a.GetGeneration()
+	known := m.known
+	if a.GetTerm() == p.term {
+		known = p.nextOffset
+	}
 	for _, reclaim := range a.GetReclaims() {
-		p.reclaim(c, reclaim)
+		p.reclaim(c, reclaim, known)
 	}
 	g.wakeOne()
 	return c, nil
@@ -162,14 +164,14 @@ func (p *Partition) group(name string) (*group, *wire.Error) {
 
 // reclaim brings a lane up to where a consumer had got on an earlier stream.
 // It does nothing if the lane has moved on, or is in another's hands.
-func (p *Partition) reclaim(c *Consumer, r *wire.Reclaim) {
+func (p *Partition) reclaim(c *Consumer, r *wire.Reclaim, known uint64) {
 	g, m := c.group, c.member
 	running := r.GetState() == wire.Reclaim_STATE_RUNNING
 	if running {
 		// Even if the reclaim is void, the consumer will report on this token.
 		m.lastToken = max(m.lastToken, r.GetToken())
 	}
-	if r.GetOffset() >= m.known || running && m.runs[r.GetToken()] != nil {
+	if r.GetOffset() >= known || running && m.runs[r.GetToken()] != nil {
 		return
 	}
 	if r.GetState() == wire.Reclaim_STATE_FAILED && r.GetNack().GetAttempt() <= g.attempts(r.GetOffset()) {

@@ -45,6 +45,8 @@ type Config struct {
 type Partition struct {
 	id, epoch uint64
 	cfg       Config
+	// term is random, because a restored store repeats epochs, and offsets too.
+	term uint64
 	// now is the partition's time, in nanoseconds since 1970.
 	now int64
 

@@ -142,9 +142,8 @@ func TestABadMessageFailsOnlyItselfAndTheRestOfItsKeyOrHalf(t *testing.T) {
 
 func TestARefusalIsRememberedLikeAnyAnswer(t *testing.T) {
 	r := newRig(t, func(cfg *partition.Config) { cfg.MaxBacklog = 1 })
-	r.consume("g")
 	want := []wire.Code{stored, full}
-	require.Equal(t, want, r.codes(request(1, "A", "B")))
+	require.Equal(t, want, r.codes(request(1, "A", "B")), "a topic with no group has the limit too")
 	r.consume("g")
 	r.restart()
 	assert.Equal(t, want, r.codes(request(1, "A", "B")), "there is room now, but this is a resend")
@@ -201,13 +200,15 @@ func TestANackSentTwiceCountsOnce(t *testing.T) {
 	assert.Equal(t, uint32(2), r.runs(c)[0].GetAttempt())
 }
 
-func TestAConsumerThatOutlivedItsLeaseConfirmsNothing(t *testing.T) {
+func TestAConsumerThatOutlivedItsLeaseAndItsPrimaryConfirmsNothing(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("A")
 	c := r.join("g", 1)
 	confirm := &wire.Report{Token: r.runs(c)[0].GetToken(), Confirmed: 1, End: true}
 	r.pass(lease)
 	assert.ErrorContains(t, r.Report(c, &wire.ConsumeRequest{Reports: []*wire.Report{confirm}}), "lease")
+	r.settle()
+	r.restart()
 
 	again := attachment("g", 1, 2)
 	again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_HANDLED, Key: "A"}}
@@ -275,6 +276,7 @@ func TestANewGroupFarBehindIsFedAsItGoesAndStopsNoProducer(t *testing.T) {
 	r := newRig(t, func(cfg *partition.Config) { cfg.MaxBacklog, cfg.SegmentMessages = 10, 5 })
 	for i := range 90 {
 		r.publish(fmt.Sprint(i))
+		r.consume("first")
 	}
 	c := r.join("g", 2)
 	assert.Len(t, r.runs(c), 15, "the limit, and the rest of a segment")
@@ -338,4 +340,53 @@ func TestCheckBacksBackOffAndNeverStop(t *testing.T) {
 	}
 	r.restart()
 	assert.Equal(t, uint64(1), r.Status().GetUndecided(), "long past retention")
+}
+
+func TestAReclaimFromBeforeARestoreConfirmsNoLaterMessage(t *testing.T) {
+	r := newRig(t, nil)
+	r.join("g", 1)
+	r.restart()
+	r.publish("A", "A", "A")
+	for generation := range uint64(3) {
+		again := attachment("g", 1, generation+2)
+		again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_HANDLED, Key: "A", Offset: 2}}
+		_, refusal := r.Attach(again, func() {})
+		r.ok(refusal)
+	}
+	assert.Equal(t, uint64(3), r.Status().GetGroups()[0].GetBacklog())
+}
+
+func TestARollbackFreesItsLaneOnlyOnceItIsDurable(t *testing.T) {
+	r := newRig(t, nil)
+	c := r.join("g", 1)
+	half := request(1, "A", "A")
+	half.Prepares = []*wire.Prepare{{Transaction: idBytes(1), Count: 1, ProducerGroup: "shop"}}
+	_, refusal := r.Produce(id(0), half)
+	r.ok(refusal)
+	r.startWrite()
+	r.Answer(id(1), wire.Verdict_VERDICT_ROLLBACK)
+	r.finishWrite()
+	assert.Empty(t, r.runs(c))
+	r.settle()
+	assert.Equal(t, []uint64{1}, r.runs(c)[0].GetOffsets())
+}
+
+func TestAnIndexIsNotAskedForBeforeItIsWritten(t *testing.T) {
+	r := newRig(t, func(cfg *partition.Config) { cfg.RetentionBytes = 1 })
+	r.join("g", 1)
+	_, refusal := r.Produce(id(0), request(1, "A"))
+	r.ok(refusal)
+	r.startWrite()
+	r.pass(time.Minute)
+	_, wanted := r.WantedIndex()
+	assert.False(t, wanted)
+}
+
+func TestInADeepBacklogLanesWorkThroughOneSegmentTogether(t *testing.T) {
+	r := newRig(t, func(cfg *partition.Config) { cfg.SegmentMessages = 4 })
+	for range 10 {
+		r.publish("A", "B", "A", "B")
+	}
+	runs := r.runs(r.join("g", 1))
+	assert.Equal(t, [][]uint64{{0, 2}, {1, 3}}, [][]uint64{runs[0].GetOffsets(), runs[1].GetOffsets()})
 }

@@ -51,7 +51,7 @@ func (p *Partition) trim() (owed []*segment) {
 			p.checkpoint.drop(segmentKey(s.id))
 			p.checkpoint.deadIndexes = append(p.checkpoint.deadIndexes, s.id)
 			deleted[s] = true
-		} else if !s.trimmed {
+		} else if !s.trimmed && s.index == nil { // or its index is not in the store yet
 			owed = append(owed, s)
 		}
 	}

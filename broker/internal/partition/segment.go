@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"math"
 	"sort"
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
@@ -74,6 +75,18 @@ func (p *Partition) segmentByID(id uint64) *segment {
 		return nil
 	}
 	return p.segments[i]
+}
+
+// horizon ends a run with its segment, unless that is recent enough to be cached.
+// In a backlog of many keys, one lane's next hundred messages span far more
+// batches than the cache holds, and each run would read them all again. This
+// way the lanes work through one segment together.
+func (p *Partition) horizon(first uint64) uint64 {
+	const recentSegments = 4
+	if n := len(p.segments); n <= recentSegments || first >= p.segments[n-recentSegments].first {
+		return math.MaxUint64
+	}
+	return p.segmentFrom(first).end()
 }
 
 // Retains reports whether the store should have the message at offset.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/partition"
@@ -16,6 +17,8 @@ const (
 	// that passes the limit still goes in, and the frame still fits.
 	runBytes      = 256 << 10
 	responseBytes = 1 << 20
+	// responseTime sends what has been read, rather than wait for the store again.
+	responseTime = 5 * time.Millisecond
 	// readAheadBytes is how much a cache miss reads, since a backlog is mostly
 	// consumed in the order that it was written.
 	readAheadBytes = 64 << 10
@@ -104,25 +107,38 @@ func (c *Consumer) Send(ctx context.Context, send func(*wire.ConsumeResponse) er
 }
 
 // sendRuns fills in the runs' messages, outside the partition's lock, and
-// sends them in as many responses as they need.
+// sends them in as many responses as they need. Each renews the lease afresh,
+// which a slow disk or link would otherwise outlast.
 func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse, send func(*wire.ConsumeResponse) error) error {
-	r := reader{primary: c.primary}
+	p := c.primary
+	r := reader{primary: p}
 	for runs := response.GetRuns(); ; {
-		n := 0
-		for size := 0; n < len(runs) && size < responseBytes && c.credit.Load() > 0; n++ {
+		n, start := 0, time.Now()
+		for size := 0; n < len(runs) && size < responseBytes && c.credit.Load() > 0; {
+			misses := r.misses
 			bytes, err := r.fill(ctx, runs[n])
 			if err != nil {
 				return err
 			}
-			size += bytes
+			n, size = n+1, size+bytes
 			c.credit.Add(-int64(bytes))
+			if r.misses > misses && time.Since(start) > responseTime {
+				break
+			}
 		}
-		part := &wire.ConsumeResponse{Runs: runs[:n], Renewed: response.GetRenewed(), Durable: response.GetDurable()}
-		if runs = runs[n:]; len(runs) > 0 && c.credit.Load() <= 0 {
-			c.primary.tell(func() { c.primary.state.Return(c.state, runs) })
+		response.Runs, runs = runs[:n], runs[n:]
+		if len(runs) > 0 && c.credit.Load() <= 0 {
+			p.tell(func() { p.state.Return(c.state, runs) })
 			runs = nil
 		}
-		if err := send(part); err != nil || len(runs) == 0 {
+		if err := send(response); err != nil || len(runs) == 0 {
+			return err
+		}
+		response = &wire.ConsumeResponse{ChosenAfter: response.GetChosenAfter(), Term: response.GetTerm()}
+		if err := p.do(func() *wire.Error {
+			p.state.Acknowledge(c.state, response)
+			return nil
+		}); err != nil {
 			return err
 		}
 	}
@@ -132,6 +148,7 @@ func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse,
 type reader struct {
 	primary *Primary
 	last    *journal.Batch
+	misses  int // of the cache
 }
 
 // fill gives a run its messages, and shortens it if they are large.
@@ -142,7 +159,11 @@ func (r *reader) fill(ctx context.Context, run *wire.Run) (bytes int, err error)
 			break
 		}
 		if !has(r.last, offset) {
-			if r.last, err = r.primary.batchOf(ctx, offset); err != nil {
+			r.last = r.primary.set.cache.find(r.primary.batches, offset)
+		}
+		if r.last == nil {
+			r.misses++
+			if r.last, err = r.primary.readBatchOf(ctx, offset); err != nil {
 				return 0, err
 			}
 		}
@@ -158,10 +179,7 @@ func has(batch *journal.Batch, offset uint64) bool {
 	return batch != nil && batch.FirstOffset <= offset && offset < batch.NextOffset()
 }
 
-func (p *Primary) batchOf(ctx context.Context, offset uint64) (*journal.Batch, error) {
-	if batch := p.set.cache.find(p.batches, offset); batch != nil {
-		return batch, nil
-	}
+func (p *Primary) readBatchOf(ctx context.Context, offset uint64) (*journal.Batch, error) {
 	batches, err := p.readBatches(ctx, offset)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
