@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
@@ -95,6 +96,7 @@ func dial(addrs []string) (*grpc.ClientConn, error) {
 		}
 		state.Addresses = append(state.Addresses, resolver.Address{Addr: addr})
 	}
+	codec := new(wire.Codec)
 	fixed := manual.NewBuilderWithScheme("lanemq")
 	fixed.InitialState(state)
 	conn, err := grpc.NewClient("lanemq:///broker",
@@ -109,7 +111,8 @@ func dial(addrs []string) (*grpc.ClientConn, error) {
 		grpc.WithStaticConnWindowSize(wire.ConnWindowBytes),
 		grpc.WithReadBufferSize(wire.SocketBufferBytes),
 		grpc.WithWriteBufferSize(wire.SocketBufferBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes), grpc.ForceCodecV2(codec)),
+		experimental.WithBufferPool(codec),
 	)
 	if err != nil {
 		return nil, fmt.Errorf("lanemq: %w", err)

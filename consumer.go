@@ -73,7 +73,9 @@ func (cfg ConsumerConfig) checked() (ConsumerConfig, error) {
 	return cfg, nil
 }
 
-// Delivery is a message as a handler receives it. The handler may keep it.
+// Delivery is a message as a handler receives it. The handler may keep it, but
+// its payload shares memory with up to a megabyte of others: copy one that is
+// kept for long.
 type Delivery struct {
 	Message
 	// Group is the consumer's group.

@@ -63,8 +63,8 @@ func (p *Producer) NewTransaction(ctx context.Context, messages ...Message) (*Tr
 	if p.group == "" {
 		return nil, invalidf("halves need ProducerConfig.Group, or nobody could be asked about them")
 	}
-	all, err := encodeAll(messages)
-	if err != nil {
+	all := make([]encoded, len(messages))
+	if err := encodeAll(messages, make([]byte, sizeOf(messages)), func(i int, e encoded) { all[i] = e }); err != nil {
 		return nil, err
 	}
 	tx := &Transaction{ID: newID()}
@@ -137,7 +137,7 @@ func (p *Producer) decide(ctx context.Context, tx *Transaction, verdict wire.Ver
 }
 
 func (p *Producer) call(ctx context.Context, r *Result) error {
-	r.deadline = time.Now().Add(p.client.timeout)
+	r.awaited, r.deadline = true, time.Now().Add(p.client.timeout)
 	if err := p.submit(ctx, r); err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ type Message struct {
 
 // Validate reports why a producer would refuse m, if it would.
 func (m *Message) Validate() error {
-	_, err := m.encode()
+	_, err := m.encode(make([]byte, 0, m.size()))
 	return err
 }
 
@@ -64,7 +64,19 @@ type encoded struct {
 	data      []byte
 }
 
-func (m *Message) encode() (encoded, error) {
+func (m *Message) size() int {
+	return wire.MessageSize(max(len(m.ID), idBytes), m.Key, m.SubKey, m.Metadata, m.Payload)
+}
+
+func sizeOf(messages []Message) (size int) {
+	for i := range messages {
+		size += messages[i].size()
+	}
+	return size
+}
+
+// encode appends to buffer, which has room for m's size.
+func (m *Message) encode(buffer []byte) (encoded, error) {
 	topic, err := topicName(m.Topic)
 	if err != nil {
 		return encoded{}, err
@@ -73,25 +85,27 @@ func (m *Message) encode() (encoded, error) {
 	if e.id == "" {
 		e.id = newID().String()
 	}
-	e.data = wire.EncodeMessage(e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
+	e.data = wire.AppendMessage(buffer, e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
 	if _, refusal := wire.CheckMessage(e.data); refusal != nil {
 		return e, fromWire(refusal)
 	}
 	return e, nil
 }
 
-func encodeAll(messages []Message) ([]encoded, error) {
-	all := make([]encoded, len(messages))
+// encodeAll serializes messages into buffer, which has room for their size, and
+// passes each to keep.
+func encodeAll(messages []Message, buffer []byte, keep func(int, encoded)) error {
 	for i := range messages {
-		var err error
-		if all[i], err = messages[i].encode(); err != nil {
-			if len(messages) > 1 {
-				err = fmt.Errorf("message %d of %d: %w", i+1, len(messages), err)
-			}
-			return nil, err
+		e, err := messages[i].encode(buffer[:0])
+		if err != nil && len(messages) > 1 {
+			return fmt.Errorf("message %d of %d: %w", i+1, len(messages), err)
+		} else if err != nil {
+			return err
 		}
+		buffer = e.data[len(e.data):]
+		keep(i, e)
 	}
-	return all, nil
+	return nil
 }
 
 // topicName checks a topic's name and returns its shortest spelling, so that
@@ -106,6 +120,9 @@ func topicName(name string) (string, error) {
 	}
 	return wire.ShortTopic(full), nil
 }
+
+// idBytes is the length of a UUID as text.
+const idBytes = 36
 
 // newID cannot fail: crypto/rand ends the process sooner than return an error.
 func newID() uuid.UUID { return uuid.Must(uuid.NewV7()) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/wire"
@@ -28,6 +29,9 @@ type outlet struct {
 	producer  *Producer
 	partition Partition
 	wake      chan struct{}
+
+	// waking counts the callers that have their answer and have yet to run.
+	waking atomic.Int32
 
 	// Guarded by the producer's lock.
 	queue     []*item // messages and halves, in order
@@ -109,6 +113,7 @@ func (o *outlet) run() {
 		}
 		if err == nil {
 			inFlight, failures = nil, 0
+			o.gather()
 			continue
 		}
 		o.disconnect()
@@ -119,6 +124,15 @@ func (o *outlet) run() {
 		if !waitToRedial(o.producer.ctx, failures) {
 			return
 		}
+	}
+}
+
+// gather lets the callers that an answer has woken run first, so that those
+// who publish in a loop all join the next frame. Otherwise they split into two
+// crowds, and each waits out the other's fsync.
+func (o *outlet) gather() {
+	for o.waking.Load() > 0 {
+		<-o.wake
 	}
 }
 

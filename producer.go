@@ -46,6 +46,7 @@ type Producer struct {
 	group       string
 	bufferBytes int64
 	buffer      *semaphore.Weighted
+	buffers     wire.Buffers
 
 	ctx        context.Context // ends the goroutines
 	cancel     context.CancelFunc
@@ -117,14 +118,13 @@ func (p *Producer) PublishAsync(ctx context.Context, messages ...Message) *Resul
 }
 
 func (p *Producer) publish(ctx context.Context, messages []Message, async bool) *Result {
-	r := &Result{async: async, acks: make([]Ack, len(messages)), deadline: time.Now().Add(p.client.timeout)}
-	all, err := encodeAll(messages)
+	r := &Result{async: async, awaited: !async, acks: make([]Ack, len(messages)), deadline: time.Now().Add(p.client.timeout)}
+	r.items, r.buffer = make([]item, len(messages)), p.buffers.Get(sizeOf(messages))
+	err := encodeAll(messages, *r.buffer, func(i int, e encoded) {
+		r.items[i] = item{partition: e.partition, message: e, ack: &r.acks[i]}
+		r.acks[i].ID = e.id
+	})
 	if err == nil {
-		r.items = make([]item, len(all))
-		for i, e := range all {
-			r.items[i] = item{partition: e.partition, message: e, ack: &r.acks[i]}
-			r.acks[i].ID = e.id
-		}
 		err = p.submit(ctx, r)
 	}
 	if err != nil {
@@ -144,7 +144,7 @@ func (p *Producer) refuse(r *Result, messages []Message, err error) {
 			p.paused.add(topic, m.Key, p.calls+1, err)
 		}
 	}
-	r.items, r.err, r.done = nil, err, make(chan struct{})
+	r.items, r.buffer, r.err, r.done = nil, nil, err, make(chan struct{})
 	close(r.done)
 }
 
@@ -215,6 +215,9 @@ func (p *Producer) await(ctx context.Context, r *Result) ([]Ack, error) {
 		p.mu.Lock()
 		p.abandon(r, ctx.Err())
 		p.mu.Unlock()
+	}
+	if r.woken != nil && r.woken.waking.Add(-1) == 0 {
+		signal(r.woken.wake)
 	}
 	return r.Wait()
 }

@@ -26,9 +26,13 @@ type Result struct {
 	acks []Ack
 	err  error
 
-	number    uint64 // among the producer's calls
-	async     bool
+	number uint64 // among the producer's calls
+	async  bool
+	// awaited means that a caller waits, and woken is the outlet that it must tell once it runs.
+	awaited   bool
+	woken     *outlet
 	items     []item
+	buffer    *[]byte // has the items' messages
 	unsettled int
 	reserved  int64 // bytes of the producer's buffer
 	deadline  time.Time
@@ -94,7 +98,15 @@ func (p *Producer) settle(it *item, err error) {
 		return
 	}
 	r.err = summarize(r.items)
-	r.items, r.failed = nil, pausedKeys{}
+	// After an error, a frame that is being resent may still need it.
+	if r.err == nil && r.buffer != nil {
+		p.buffers.Put(r.buffer)
+	}
+	r.items, r.buffer, r.failed = nil, nil, pausedKeys{}
+	if o := p.outlets[it.partition]; r.awaited && o != nil {
+		r.woken = o
+		o.waking.Add(1)
+	}
 	p.open.remove(r)
 	p.buffer.Release(r.reserved)
 	close(r.done)

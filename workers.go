@@ -181,9 +181,11 @@ func (w *workers) callHandler(ctx context.Context, r *run, index int) (err error
 	if refusal != nil {
 		return refusal
 	}
+	text := string(view.ID) + string(view.Key) + string(view.SubKey) // one allocation
+	id, key, subKey := text[:len(view.ID)], text[len(view.ID):len(text)-len(view.SubKey)], text[len(text)-len(view.SubKey):]
 	err = w.handler(ctx, &Delivery{
 		Message: Message{
-			Topic: w.cfg.Topic, ID: string(view.ID), Key: string(view.Key), SubKey: string(view.SubKey),
+			Topic: w.cfg.Topic, ID: id, Key: key, SubKey: subKey,
 			Metadata: view.Metadata(), Payload: view.Payload,
 		},
 		Group:   w.cfg.Group,

@@ -16,7 +16,7 @@ func runOf(offset uint64, length int) []*wire.Run {
 	run := &wire.Run{Token: offset, Attempt: 1}
 	for i := range uint64(length) {
 		run.Offsets = append(run.Offsets, offset+i)
-		run.Messages = append(run.Messages, wire.EncodeMessage("id", "", "", nil, nil))
+		run.Messages = append(run.Messages, wire.AppendMessage(nil, "id", "", "", nil, nil))
 	}
 	return []*wire.Run{run}
 }

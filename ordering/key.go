@@ -44,10 +44,25 @@ const (
 	behind
 )
 
-func newKey(name string) *key {
-	k := &key{name: name}
-	k.barriers.key = k
+// maxSpareKeys bounds Scheduler.spare.
+const maxSpareKeys = 256
+
+func (s *Scheduler) newKey(name string) (k *key) {
+	if last := len(s.spare) - 1; last >= 0 {
+		k, s.spare = s.spare[last], s.spare[:last]
+	} else {
+		k = new(key)
+	}
+	k.name, k.barriers.key = name, k
 	return k
+}
+
+func (s *Scheduler) dropKey(k *key) {
+	delete(s.keys, k.name)
+	if len(s.spare) < maxSpareKeys {
+		*k = key{}
+		s.spare = append(s.spare, k)
+	}
 }
 
 // update restores every invariant after a change to l.
@@ -66,7 +81,7 @@ func (s *Scheduler) update(l *lane) {
 	s.setReady(&k.barriers, k.ahead == 0 && len(k.barriers.offsets) > 0)
 	s.turns.update(k)
 	if len(k.subs) == 0 && len(k.barriers.offsets) == 0 && k.runs == 0 {
-		delete(s.keys, k.name)
+		s.dropKey(k)
 	}
 }
 

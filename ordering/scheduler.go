@@ -46,15 +46,19 @@ type Scheduler struct {
 	// keyless takes turns like any key. Its messages are in pool.
 	keyless *key
 	pool    pool
-	turns   turns
-	holds   map[uint64]Hold
-	length  int
-	next    uint64 // the lowest offset that may be added
+	// spare has emptied keys to use again: when workers keep up, every message makes one.
+	spare  []*key
+	turns  turns
+	holds  map[uint64]Hold
+	length int
+	next   uint64 // the lowest offset that may be added
 }
 
 // New returns an empty scheduler.
 func New() *Scheduler {
-	return &Scheduler{keys: map[string]*key{}, keyless: newKey(""), pool: pool{held: map[uint64]bool{}}, holds: map[uint64]Hold{}}
+	s := &Scheduler{keys: map[string]*key{}, pool: pool{held: map[uint64]bool{}}, holds: map[uint64]Hold{}}
+	s.keyless = s.newKey("")
+	return s
 }
 
 // Len counts the messages that have been added and not confirmed or removed.
@@ -143,7 +147,7 @@ func (s *Scheduler) lane(id Lane) *lane {
 func (s *Scheduler) makeLane(id Lane) *lane {
 	k := s.keys[id.Key]
 	if k == nil {
-		k = newKey(strings.Clone(id.Key))
+		k = s.newKey(strings.Clone(id.Key))
 		s.keys[k.name] = k
 	}
 	if id.SubKey == "" {

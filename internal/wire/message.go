@@ -20,13 +20,17 @@ const (
 	fieldValue = 2
 )
 
-// EncodeMessage serializes a Message.
-func EncodeMessage(id, key, subKey string, metadata map[string]string, payload []byte) []byte {
-	size := fieldSize(len(id)) + fieldSize(len(key)) + fieldSize(len(subKey)) + fieldSize(len(payload))
+// MessageSize is room enough for AppendMessage.
+func MessageSize(idBytes int, key, subKey string, metadata map[string]string, payload []byte) int {
+	size := fieldSize(idBytes) + fieldSize(len(key)) + fieldSize(len(subKey)) + fieldSize(len(payload))
 	for name, value := range metadata {
 		size += fieldSize(fieldSize(len(name)) + fieldSize(len(value)))
 	}
-	b := make([]byte, 0, size)
+	return size
+}
+
+// AppendMessage serializes a Message.
+func AppendMessage(b []byte, id, key, subKey string, metadata map[string]string, payload []byte) []byte {
 	b = appendField(b, fieldID, id)
 	b = appendField(b, fieldKey, key)
 	if subKey != "" {

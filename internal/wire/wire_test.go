@@ -1,6 +1,7 @@
 package wire_test
 
 import (
+	"bytes"
 	"context"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
@@ -37,7 +39,7 @@ func agree(t require.TestingT, data []byte, view wire.View) {
 func drawMessage(t *rapid.T) []byte {
 	text, bytes := rapid.StringMatching(`[a-zé]{1,8}`), rapid.SliceOfN(rapid.Byte(), 0, 300)
 	anyText := rapid.Map(bytes, func(b []byte) string { return string(b) })
-	return wire.EncodeMessage(text.Draw(t, "id"), text.Draw(t, "key"), text.Draw(t, "sub-key"),
+	return wire.AppendMessage(nil, text.Draw(t, "id"), text.Draw(t, "key"), text.Draw(t, "sub-key"),
 		rapid.MapOfN(anyText, anyText, 0, 3).Draw(t, "metadata"), bytes.Draw(t, "payload"))
 }
 
@@ -63,7 +65,7 @@ func TestWhatTheBrokerAcceptsAnyConsumerCanRead(t *testing.T) {
 }
 
 func TestAFieldGivenTwiceCannotHideABadValue(t *testing.T) {
-	twice := append(wire.EncodeMessage("\xff", "", "", nil, nil), wire.EncodeMessage("id", "", "", nil, nil)...)
+	twice := append(wire.AppendMessage(nil, "\xff", "", "", nil, nil), wire.AppendMessage(nil, "id", "", "", nil, nil)...)
 	_, refusal := wire.CheckMessage(twice)
 	assert.Equal(t, wire.Code_CODE_INVALID, refusal.GetCode())
 }
@@ -92,4 +94,31 @@ func TestARefusalKeepsItsCodeAcrossGRPC(t *testing.T) {
 	assert.Equal(t, codes.InvalidArgument, sent.Code())
 	assert.Equal(t, wire.Code_CODE_TOO_LARGE, wire.AsError(status.ErrorProto(sent.Proto())).GetCode())
 	assert.Equal(t, wire.Code_CODE_UNAVAILABLE, wire.AsError(context.Canceled).GetCode())
+}
+
+func TestTheCodecReadsFramesAsProtobufDoes(t *testing.T) {
+	codec := new(wire.Codec)
+	messages := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 0, 400), 0, 6)
+	rapid.Check(t, func(t *rapid.T) {
+		response := &wire.ConsumeResponse{Renewed: rapid.Uint64().Draw(t, "renewed")}
+		for token := range rapid.Uint64Range(0, 3).Draw(t, "runs") {
+			response.Runs = append(response.Runs, &wire.Run{Token: token, Offsets: []uint64{1}, Messages: messages.Draw(t, "run")})
+		}
+		request := &wire.ProduceRequest{Sequence: 1, Messages: messages.Draw(t, "messages"), Decisions: []*wire.Decision{{}}}
+		sent := rapid.SampledFrom([]proto.Message{request, response}).Draw(t, "frame")
+		encoded, err := codec.Marshal(sent)
+		require.NoError(t, err)
+		// Twice over, which protobuf reads as a merge, so that fields are in no order.
+		data := bytes.Repeat(encoded.Materialize(), rapid.IntRange(1, 2).Draw(t, "copies"))
+		encoded.Free()
+		if len(data) > 0 && rapid.Bool().Draw(t, "damaged") {
+			data[rapid.IntRange(0, len(data)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "to")
+		}
+
+		want, got := sent.ProtoReflect().New().Interface(), sent.ProtoReflect().New().Interface()
+		wantErr := proto.Unmarshal(data, want)
+		err = codec.Unmarshal(mem.BufferSlice{mem.SliceBuffer(data[:len(data)/2]), mem.SliceBuffer(data[len(data)/2:])}, got)
+		require.Equal(t, wantErr == nil, err == nil, "%v, %v", wantErr, err)
+		require.True(t, err != nil || proto.Equal(want, got))
+	})
 }

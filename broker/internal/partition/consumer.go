@@ -124,12 +124,18 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	}
 	g, m := c.group, c.member
 	var runs []*wire.Run
+	var spare []wire.Run // made many at a time
 	for canSend && g.absent == 0 && c.hasRoom() && g.lanes.Ready() {
 		run := g.lanes.NextWithin(c.runLength, p.horizon)
 		m.lastToken++
 		m.runs[m.lastToken] = run
 		offsets := run.Offsets()
-		runs = append(runs, &wire.Run{Token: m.lastToken, Attempt: g.attempts(offsets[0]) + 1, Offsets: offsets})
+		if len(spare) == 0 {
+			spare = make([]wire.Run, len(runs)+1)
+		}
+		next := &spare[0]
+		next.Token, next.Attempt, next.Offsets = m.lastToken, g.attempts(offsets[0])+1, offsets
+		runs, spare = append(runs, next), spare[1:]
 	}
 	silent := len(runs) == 0 && c.answered
 	c.waiting, c.answered = silent && canSend, true

@@ -71,7 +71,7 @@ func (h *history) produce(t *rapid.T) {
 				s.subKey = rapid.SampledFrom([]string{"", "x", "y"}).Draw(t, "sub-key")
 			}
 			h.sent = append(h.sent, &s)
-			h.unanswered.Messages = append(h.unanswered.Messages, wire.EncodeMessage(s.id, s.key, s.subKey, nil, nil))
+			h.unanswered.Messages = append(h.unanswered.Messages, wire.AppendMessage(nil, s.id, s.key, s.subKey, nil, nil))
 		}
 	}
 	h.resend(rapid.Bool().Draw(t, "answered"))

@@ -19,7 +19,7 @@ import (
 func request(sequence uint64, keys ...string) *wire.ProduceRequest {
 	r := &wire.ProduceRequest{Sequence: sequence}
 	for _, key := range keys {
-		r.Messages = append(r.Messages, wire.EncodeMessage("id", key, "", nil, make([]byte, 100)))
+		r.Messages = append(r.Messages, wire.AppendMessage(nil, "id", key, "", nil, make([]byte, 100)))
 	}
 	return r
 }
@@ -133,7 +133,7 @@ func TestAReclaimMakesUpForConfirmsThatACrashLost(t *testing.T) {
 func TestABadMessageFailsOnlyItselfAndTheRestOfItsKeyOrHalf(t *testing.T) {
 	r := newRig(t, nil)
 	mixed := request(1, "A", "A", "B", "A", "C", "D", "E", "C", "")
-	mixed.Messages[1] = wire.EncodeMessage("", "A", "", nil, nil)
+	mixed.Messages[1] = wire.AppendMessage(nil, "", "A", "", nil, nil)
 	mixed.Messages[5] = []byte{0xff}
 	mixed.Prepares = []*wire.Prepare{{Transaction: idBytes(1), First: 4, Count: 2, ProducerGroup: "shop"}}
 	assert.Equal(t, []wire.Code{stored, invalid, stored, behind, invalid, invalid, stored, behind, stored}, r.codes(mixed))

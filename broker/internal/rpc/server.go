@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
@@ -44,8 +45,11 @@ type Server struct {
 
 // NewServer returns a server that is not yet serving.
 func NewServer(topics *catalog.Catalog, primaries *primary.Set) *Server {
+	codec := new(wire.Codec)
 	s := &Server{catalog: topics, primaries: primaries, grpc: grpc.NewServer(
 		grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
+		grpc.ForceServerCodecV2(codec),
+		experimental.BufferPool(codec),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: wire.KeepaliveTime, Timeout: wire.KeepaliveTimeout}),

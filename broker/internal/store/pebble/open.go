@@ -25,7 +25,9 @@ const (
 	format     = 1
 	formatText = "LaneMQ store, format %d\n"
 
-	memTableBytes = 32 << 20
+	// Small, so that memtables and log files are soon reused, which spares page
+	// faults and makes an fsync cheaper.
+	memTableBytes = 8 << 20
 	// The node caches batches itself; this is for Pebble's index blocks.
 	blockCacheBytes = 16 << 20
 )
@@ -86,7 +88,8 @@ func options(files vfs.FS, lock *pebble.Lock, log *slog.Logger) *pebble.Options 
 			RewriteMinimumAge: 5 * time.Minute, TargetGarbageRatio: 0.2,
 		}
 	}
-	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
+	// Compressing took a tenth of the node's CPU, whether or not payloads shrank.
+	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	return o
 }
 
