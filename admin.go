@@ -6,107 +6,107 @@ import (
 	"fmt"
 
 	"github.com/google/uuid"
+	"google.golang.org/grpc"
 
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// Admin tells what the broker holds.
+// Admin tells what the broker holds, and manages its topics.
 type Admin struct {
-	client  *Client
-	service wire.AdminServiceClient
+	client *Client
 }
 
 // Admin returns the client's view of the broker's state.
-func (c *Client) Admin() *Admin {
-	return &Admin{client: c, service: wire.NewAdminServiceClient(c.conn)}
+func (c *Client) Admin() *Admin { return &Admin{client: c} }
+
+// ClusterStatus describes a cluster, or a single node as a cluster of one.
+type ClusterStatus struct {
+	ID    uuid.UUID
+	Nodes []NodeStatus
+	// Stores starts with the one that holds the catalog.
+	Stores []StoreStatus
 }
 
-// TopicStatus is a topic's state at one moment.
-type TopicStatus struct {
-	// Stored counts the messages ever stored, rolled-back halves included.
-	Stored uint64
-	// JournalBytes is the size of the batches that are retained.
-	JournalBytes uint64
-	// Undecided counts halves that wait for a commit or a rollback.
-	Undecided uint64
-	// InDoubt counts those of them that are overdue, and are being asked about.
-	InDoubt uint64
-	// Groups has each group by its name.
-	Groups map[string]GroupStatus
+// NodeStatus describes a node that has a lease.
+type NodeStatus struct {
+	// ID is new each time that the node joins.
+	ID uuid.UUID
+	// Addr is the address that it advertises.
+	Addr string
+	// Leader is the node that places partitions. A draining one is giving its own away.
+	Leader, Draining bool
+	Partitions       int
 }
 
-// GroupStatus is a group's state at one moment.
-type GroupStatus struct {
-	// Backlog counts unconfirmed messages, undecided halves included.
-	Backlog uint64
-	// Failing counts those of them that have failed at least once.
-	Failing uint64
-	// Consumers counts the members whose lease has not ended.
-	Consumers int
+// StoreStatus describes a store as the answering node sees it.
+type StoreStatus struct {
+	// ID is zero if the node has never reached the store.
+	ID uuid.UUID
+	// Name is its hosts and database, or its folder. It is empty if the node was not given it.
+	Name       string
+	Partitions int
+	// Copies is how many servers have a message on disk when it is acked.
+	Copies int
+	// Problem, if not empty, is why the store cannot be used. Copies is then 0.
+	Problem string
 }
 
-// Topic describes a topic, or fails with [ErrNotFound].
-func (a *Admin) Topic(ctx context.Context, name string) (TopicStatus, error) {
-	name, err := topicName(name)
-	if err != nil {
-		return TopicStatus{}, err
+// Cluster describes the nodes and stores.
+func (a *Admin) Cluster(ctx context.Context) (ClusterStatus, error) {
+	response, err := ask(ctx, a.client, &wire.DescribeClusterRequest{}, wire.AdminServiceClient.DescribeCluster)
+	status := ClusterStatus{ID: toID(response.GetId())}
+	for _, n := range response.GetNodes() {
+		status.Nodes = append(status.Nodes, NodeStatus{
+			ID: toID(n.GetNode().GetId()), Addr: n.GetNode().GetAddr(),
+			Leader: n.GetLeader(), Draining: n.GetDraining(), Partitions: int(n.GetPartitions()),
+		})
 	}
-	var response *wire.DescribeTopicResponse
-	err = a.call(ctx, func(ctx context.Context) (err error) {
-		response, err = a.service.DescribeTopic(ctx, &wire.DescribeTopicRequest{Topic: name})
-		return err
-	})
-	if err != nil {
-		return TopicStatus{}, err
+	for _, s := range response.GetStores() {
+		status.Stores = append(status.Stores, StoreStatus{
+			ID: toID(s.GetId()), Name: s.GetName(), Partitions: int(s.GetPartitions()), Copies: int(s.GetCopies()), Problem: s.GetProblem(),
+		})
 	}
-	status := TopicStatus{Groups: map[string]GroupStatus{}}
-	for _, partition := range response.GetPartitions() {
-		status.Stored += partition.GetNextOffset()
-		status.JournalBytes += partition.GetJournalBytes()
-		status.Undecided += partition.GetUndecided()
-		status.InDoubt += partition.GetInDoubt()
-		for _, group := range partition.GetGroups() {
-			sum := status.Groups[group.GetName()]
-			sum.Backlog += group.GetBacklog()
-			sum.Failing += group.GetFailing()
-			sum.Consumers = max(sum.Consumers, int(group.GetConsumers()))
-			status.Groups[group.GetName()] = sum
-		}
-	}
-	return status, nil
+	return status, err
 }
 
-// BrokerID asks for the ID that the broker's store was given when it was
+// BrokerID asks for the ID that the broker was given when its first store was
 // made. It tells one broker from another that has taken its address.
 func (a *Admin) BrokerID(ctx context.Context) (uuid.UUID, error) {
-	var response *wire.DescribeBrokerResponse
-	err := a.call(ctx, func(ctx context.Context) (err error) {
-		response, err = a.service.DescribeBroker(ctx, &wire.DescribeBrokerRequest{})
-		return err
-	})
-	if err != nil {
-		return uuid.Nil, err
-	}
-	return uuid.FromBytes(response.GetId())
+	response, err := ask(ctx, a.client, &wire.DescribeBrokerRequest{}, wire.AdminServiceClient.DescribeBroker)
+	return toID(response.GetId()), err
 }
 
-// call repeats a request, which must be safe to repeat, until the broker answers.
-func (a *Admin) call(ctx context.Context, request func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, a.client.timeout)
+// toID is zero for an ID that is absent.
+func toID(b []byte) (id uuid.UUID) {
+	copy(id[:], b)
+	return id
+}
+
+// ask repeats a request until some node answers, within the client's timeout.
+func ask[Request, Response any](ctx context.Context, c *Client, request *Request,
+	method func(wire.AdminServiceClient, context.Context, *Request, ...grpc.CallOption) (*Response, error),
+) (*Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
+	var cause error
 	for failures := 1; ; failures++ {
-		if !a.client.whileOpen(func() {}) {
-			return ErrClosed
-		}
-		err := request(ctx)
+		response, err := link.Call(ctx, c.pool, request, method)
 		if err == nil {
-			return nil
+			return response, nil
+		}
+		if c.pool.Closed() {
+			return nil, ErrClosed
 		}
 		if err = fromRPC(err); !errors.Is(err, ErrUnavailable) {
-			return err
+			return nil, err
+		}
+		// A try that the deadline cut short says less than the one before.
+		if cause == nil || ctx.Err() == nil {
+			cause = err
 		}
 		if !waitToRedial(ctx, failures) {
-			return fmt.Errorf("%w (%w)", err, ctx.Err())
+			return nil, fmt.Errorf("%w (%w)", cause, ctx.Err())
 		}
 	}
 }

@@ -16,7 +16,7 @@ func runOf(offset uint64, length int) []*wire.Run {
 	run := &wire.Run{Token: offset, Attempt: 1}
 	for i := range uint64(length) {
 		run.Offsets = append(run.Offsets, offset+i)
-		run.Messages = append(run.Messages, wire.EncodeMessage("id", "", "", nil, nil))
+		run.Messages = append(run.Messages, wire.AppendMessage(nil, "id", "", "", nil, nil))
 	}
 	return []*wire.Run{run}
 }
@@ -76,5 +76,15 @@ func TestNoMessageStartsAfterTheLeaseHasRunOut(t *testing.T) {
 		w.accept(runOf(1, 1), 1)
 		synctest.Wait()
 		assert.Empty(t, handled)
+	})
+}
+
+func TestAConsumerFullOfOutcomesAsksWhatIsDurable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, _ := slowWorker(t, 0, time.Minute)
+		w.reports.unsettled = make([]outcome, maxUnsettled)
+		request, busy := w.report(2, true, false)
+		assert.Zero(t, request.GetWindow())
+		assert.True(t, request.GetHeartbeat() && busy)
 	})
 }

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"time"
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/broker/internal/primary"
+	"github.com/lanemq/lanemq/internal/link"
 )
 
 const (
@@ -19,17 +21,38 @@ const (
 	segmentMessages = 16384
 	// maxCheckInterval bounds how long an undecided half can block its lane unasked.
 	maxCheckInterval = 24 * time.Hour
+
+	minNodeLease = 500 * time.Millisecond
+	maxNodeLease = time.Minute
+	maxStores = 64
 )
 
-// Config configures a [Node]. Only Dir is required.
+// Config configures a [Node]. It needs exactly one of Dir, Stores and Proxy.
 type Config struct {
-	// Dir is the folder that holds the data. It is made if it is missing, and
-	// only one node can use it at a time.
+	// Dir runs a single node, with its data in this folder. The folder is made
+	// if it is missing, and only one node can use it at a time.
 	Dir string
+	// Stores runs a node of a cluster, on these PostgreSQL URLs. Nodes that
+	// have the same first store, which holds the catalog, are one cluster.
+	Stores []string
+	// Proxy runs a node that owns nothing, and forwards to the broker at these
+	// addresses. Only Listen and Logger apply to it.
+	Proxy []string
+
 	// Listen is the address that clients connect to. Port 0 picks a free one.
 	// Default: 127.0.0.1:7450. There is no authentication and no TLS, so any
 	// other address must be on a network that you trust.
 	Listen string
+	// Advertise is the HOST:PORT at which a cluster's other nodes reach this
+	// one, and clients too if they can. Default: the address that it listens
+	// on, or if that is every address, the one that it reaches PostgreSQL from.
+	Advertise string
+	// Schema holds a cluster's tables in each store. Default: "lanemq_broker".
+	Schema string
+	// NodeLease is how long a cluster waits for a silent node before it takes
+	// its partitions. A node that cannot reach its first store for that long
+	// stops serving. Default: 2.5 s. From 500 ms to 1 minute.
+	NodeLease time.Duration
 
 	// Retention is how long confirmed messages stay, for groups that are made
 	// later. Unconfirmed ones stay for ever. Default: 72 hours.
@@ -57,8 +80,13 @@ type Config struct {
 }
 
 func (cfg Config) checked() (Config, error) {
-	if cfg.Dir == "" {
-		return cfg, errors.New("broker: Config.Dir is required")
+	if err := cfg.checkKind(); err != nil {
+		return cfg, fmt.Errorf("broker: %w", err)
+	}
+	cfg.Schema = cmp.Or(cfg.Schema, "lanemq_broker")
+	cfg.NodeLease = cmp.Or(cfg.NodeLease, 2500*time.Millisecond)
+	if cfg.NodeLease < minNodeLease || cfg.NodeLease > maxNodeLease {
+		return cfg, fmt.Errorf("broker: Config.NodeLease is %v; it must be from %v to %v", cfg.NodeLease, minNodeLease, maxNodeLease)
 	}
 	for _, field := range []struct {
 		name  string
@@ -84,6 +112,26 @@ func (cfg Config) checked() (Config, error) {
 		return cfg, fmt.Errorf("broker: Config.CheckAfter and MaxCheckInterval may be at most %v, not %v", maxCheckInterval, longest)
 	}
 	return cfg, nil
+}
+
+func (cfg Config) checkKind() error {
+	switch {
+	case min(len(cfg.Dir), 1)+min(len(cfg.Stores), 1)+min(len(cfg.Proxy), 1) != 1:
+		return errors.New("Config needs exactly one of Dir, Stores and Proxy")
+	case len(cfg.Stores) > maxStores:
+		return fmt.Errorf("Config.Stores has %d; the limit is %d", len(cfg.Stores), maxStores)
+	case cfg.Advertise == "":
+		return nil
+	case len(cfg.Stores) == 0:
+		return errors.New("Config.Advertise is only for a node with Stores")
+	}
+	if err := link.CheckAddr(cfg.Advertise); err != nil {
+		return fmt.Errorf("Config.Advertise: %w", err)
+	}
+	if host, port, _ := net.SplitHostPort(cfg.Advertise); host == "" || port == "0" || net.ParseIP(host).IsUnspecified() {
+		return fmt.Errorf("Config.Advertise is %q, which nobody can connect to", cfg.Advertise)
+	}
+	return nil
 }
 
 func (cfg Config) primaries() primary.Config {

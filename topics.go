@@ -1,0 +1,148 @@
+package lanemq
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// TopicConfig configures a topic. It cannot be changed later.
+type TopicConfig struct {
+	// Partitions spread a topic's writes over nodes and stores. Handlers run in
+	// parallel without them. Default: 1. At most 256.
+	Partitions int
+}
+
+// TopicInfo says where a topic is.
+type TopicInfo struct {
+	Name string
+	// Partitions is by index.
+	Partitions []PartitionInfo
+}
+
+// PartitionInfo says where a partition is, in the terms of [ClusterStatus].
+type PartitionInfo struct {
+	// Node is its primary, or zero while it has none.
+	Node  uuid.UUID
+	Store uuid.UUID
+}
+
+// TopicStatus is a topic's state, summed over its partitions.
+type TopicStatus struct {
+	Partitions int
+	// Stored counts the messages ever stored, rolled-back halves included.
+	Stored uint64
+	// JournalBytes is the size of the batches that are retained.
+	JournalBytes uint64
+	// Undecided counts halves that wait for a commit or a rollback.
+	Undecided uint64
+	// InDoubt counts those of them that are overdue, and are being asked about.
+	InDoubt uint64
+	// Groups has each group by its name.
+	Groups map[string]GroupStatus
+}
+
+// GroupStatus is a group's state at one moment.
+type GroupStatus struct {
+	// Backlog counts unconfirmed messages, undecided halves included.
+	Backlog uint64
+	// Failing counts those of them that have failed at least once.
+	Failing uint64
+	// Consumers counts the members whose lease has not ended.
+	Consumers int
+}
+
+// CreateTopic makes a topic. It succeeds if the topic exists with the same
+// settings, and fails with [ErrExists] if it has others.
+func (a *Admin) CreateTopic(ctx context.Context, name string, cfg TopicConfig) error {
+	name, err := topicName(name)
+	if err != nil {
+		return err
+	}
+	if cfg.Partitions < 0 || cfg.Partitions > wire.MaxPartitions {
+		return invalidf("a topic has from 1 to %d partitions, not %d", wire.MaxPartitions, cfg.Partitions)
+	}
+	request := &wire.CreateTopicRequest{Topic: name, Partitions: uint32(cmp.Or(cfg.Partitions, 1))}
+	_, err = ask(ctx, a.client, request, wire.AdminServiceClient.CreateTopic)
+	return err
+}
+
+// DeleteTopic deletes a topic with its messages and groups, confirmed or not.
+// It fails with [ErrUndecided] while the topic has an undecided half, and with
+// [ErrNotFound] if there is no such topic.
+//
+// Its consumers end with ErrNotFound, and so do publishes that are under way.
+// A later publish or consumer makes a new topic of that name.
+func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
+	name, err := topicName(name)
+	if err != nil {
+		return err
+	}
+	// By ID, so that a repeat of the request cannot delete a successor.
+	found, err := a.client.locate(ctx, name, false)
+	if err == nil {
+		_, err = ask(ctx, a.client, &wire.DeleteTopicRequest{Topic: name, TopicId: found.GetId()}, wire.AdminServiceClient.DeleteTopic)
+	}
+	return err
+}
+
+// Topics lists every topic.
+func (a *Admin) Topics(ctx context.Context) ([]TopicInfo, error) {
+	var all []TopicInfo
+	for request := new(wire.ListTopicsRequest); ; {
+		page, err := ask(ctx, a.client, request, wire.AdminServiceClient.ListTopics)
+		if err != nil {
+			return nil, err
+		}
+		if len(page.GetTopics()) == 0 {
+			return all, nil
+		}
+		for _, t := range page.GetTopics() {
+			info := TopicInfo{Name: wire.ShortTopic(t.GetName())}
+			for _, p := range t.GetPartitions() {
+				info.Partitions = append(info.Partitions, PartitionInfo{Node: toID(p.GetNode()), Store: toID(p.GetStore())})
+			}
+			all, request.After = append(all, info), t.GetName()
+		}
+	}
+}
+
+// Topic describes a topic, or fails with [ErrNotFound]. It needs every
+// partition to be up.
+func (a *Admin) Topic(ctx context.Context, name string) (TopicStatus, error) {
+	name, err := topicName(name)
+	if err != nil {
+		return TopicStatus{}, err
+	}
+	response, err := ask(ctx, a.client, &wire.DescribeTopicRequest{Topic: name}, wire.AdminServiceClient.DescribeTopic)
+	if err != nil {
+		return TopicStatus{}, err
+	}
+	status := TopicStatus{Partitions: len(response.GetPartitions()), Groups: map[string]GroupStatus{}}
+	for _, partition := range response.GetPartitions() {
+		status.Stored += partition.GetNextOffset()
+		status.JournalBytes += partition.GetJournalBytes()
+		status.Undecided += partition.GetUndecided()
+		status.InDoubt += partition.GetInDoubt()
+		for _, group := range partition.GetGroups() {
+			sum := status.Groups[group.GetName()]
+			sum.Backlog += group.GetBacklog()
+			sum.Failing += group.GetFailing()
+			sum.Consumers = max(sum.Consumers, int(group.GetConsumers()))
+			status.Groups[group.GetName()] = sum
+		}
+	}
+	return status, nil
+}
+
+// locate finds a topic's ID and partitions. With create, it makes a missing topic.
+func (c *Client) locate(ctx context.Context, name string, create bool) (*wire.Topic, error) {
+	response, err := ask(ctx, c, &wire.LocateTopicRequest{Topic: name, Create: create}, wire.AdminServiceClient.LocateTopic)
+	if count := len(response.GetTopic().GetPartitions()); err == nil && (count < 1 || count > wire.MaxPartitions) {
+		return nil, invalidf("the broker gives topic %s %d partitions", name, count)
+	}
+	return response.GetTopic(), err
+}
