@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -20,12 +21,20 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "LANEMQ_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(variable); value != "" && !flag.Changed && err == nil {
-			if err = flags.Set(flag.Name, value); err != nil {
+			if err = setFromVariable(flags, flag, value); err != nil {
 				err = fmt.Errorf("%s: %w", variable, err)
 			}
 		}
 	})
 	return err
+}
+
+func setFromVariable(flags *pflag.FlagSet, flag *pflag.Flag, value string) error {
+	if stores, ok := flag.Value.(*storeList); ok {
+		flag.Changed = true
+		return stores.setAll(value)
+	}
+	return flags.Set(flag.Name, value)
 }
 
 // oneTopic checks the arguments of a command that takes a topic.
@@ -48,11 +57,28 @@ func (f *clientFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *clientFlags) newClient() (*lanemq.Client, error) {
-	addrs := strings.Split(f.addrs, ",")
+	return lanemq.NewClient(lanemq.Config{Addrs: splitAddrs(f.addrs), Timeout: f.timeout})
+}
+
+// withAdmin runs a command that needs only the broker's Admin.
+func (f *clientFlags) withAdmin(ctx context.Context, use func(*lanemq.Admin) error) error {
+	client, err := f.newClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err = use(client.Admin()); err != nil && ctx.Err() != nil {
+		return errInterrupted
+	}
+	return f.explain(err)
+}
+
+func splitAddrs(list string) []string {
+	addrs := strings.Split(list, ",")
 	for i := range addrs {
 		addrs[i] = strings.TrimSpace(addrs[i])
 	}
-	return lanemq.NewClient(lanemq.Config{Addrs: addrs, Timeout: f.timeout})
+	return addrs
 }
 
 // explain says where the command looked, if err is that no broker answered.

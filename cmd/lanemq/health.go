@@ -10,17 +10,21 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/lanemq/lanemq/broker"
 )
 
 const (
+	defaultHTTPAddr    = "127.0.0.1:7451"
 	httpTimeout        = 10 * time.Second
 	maxHTTPHeaderBytes = 16 << 10
 )
 
-// health answers /healthz while the process lives, and /readyz while ready is set.
+// health answers /healthz while the process lives, and /readyz while its node
+// can take a publish.
 type health struct {
 	addr   string
-	ready  atomic.Bool
+	node   atomic.Pointer[broker.Node] // nil while it starts or drains
 	failed chan error
 
 	server  http.Server
@@ -43,11 +47,14 @@ func startHealth(addr string, log *slog.Logger) (*health, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !h.ready.Load() {
+		switch node := h.node.Load(); {
+		case node == nil:
 			http.Error(w, "starting or draining", http.StatusServiceUnavailable)
-			return
+		case !node.Ready():
+			http.Error(w, "cut off from its cluster", http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ok")
 		}
-		fmt.Fprintln(w, "ok")
 	})
 	h.addr = listener.Addr().String()
 	h.server = http.Server{

@@ -1,4 +1,5 @@
-// Command lanemq runs a LaneMQ node, and publishes and consumes lines of text.
+// Command lanemq runs a LaneMQ node, manages topics, and publishes and consumes
+// lines of text.
 package main
 
 import (
@@ -33,7 +34,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
 	}
-	root.AddCommand(serveCommand(), publishCommand(), consumeCommand(), versionCommand())
+	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
+		topicCommand(), clusterCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
@@ -56,5 +58,16 @@ func errorLine(err error) string {
 			line += " " + part
 		}
 	}
-	return line
+	return inert(maskPasswords(line))
+}
+
+// commandGroup returns a command that only holds others. Left to cobra, a
+// misspelt one would print the help and exit 0.
+func commandGroup(name, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(members...)
+	return cmd
 }

@@ -5,20 +5,20 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
+
+	"github.com/lanemq/lanemq/internal/testenv"
 )
 
 // patience bounds a wait for something that must happen, on a loaded machine.
 const patience = time.Minute
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // output is a buffer that a test reads while a command writes.
 type output struct {
@@ -106,19 +106,30 @@ func TestMistakesGetOneLine(t *testing.T) {
 	t.Setenv("LANEMQ_ADDR", "nowhere")
 	t.Setenv("LANEMQ_HTTP", "nowhere")
 	for args, want := range map[string]string{
-		"publsh":                        "Did you mean this? publish",
-		"publish":                       "expected one topic",
-		"publish t file.jsonl":          "< FILE",
-		"publish a/b":                   `the topic "a/b"`,
-		"publish t --nope":              "see lanemq publish --help",
-		"publish t --sub-key-field f":   "needs --key-field",
-		"publish t":                     `"nowhere" is not HOST:PORT`,
-		"consume t":                     "--group is required",
-		"consume t --group g --count 0": "above zero",
-		"consume t --group g --idle 5":  "such as 500ms",
-		"serve --retention-bytes 1GB":   "such as 10GiB",
-		"serve --data=":                 "--data is empty",
-		"serve":                         "--http",
+		"publsh":                           "Did you mean this? publish",
+		"publish":                          "expected one topic",
+		"publish t file.jsonl":             "< FILE",
+		"publish a/b":                      `the topic "a/b"`,
+		"publish t --nope":                 "see lanemq publish --help",
+		"publish t --sub-key-field f":      "needs --key-field",
+		"publish t":                        `"nowhere" is not HOST:PORT`,
+		"consume t":                        "--group is required",
+		"consume t --group g --count 0":    "above zero",
+		"consume t --group g --idle 5":     "such as 500ms",
+		"serve --retention-bytes 1GB":      "such as 10GiB",
+		"serve --data=":                    "--data is empty",
+		"serve --data d --store s":         "--data and --store cannot be used together",
+		"serve --store s --proxy p:1":      "--store and --proxy cannot be used together",
+		"serve --store=":                   "--store is empty",
+		"serve --proxy=":                   "--proxy is empty",
+		"serve --advertise h:1":            "--advertise needs --store",
+		"serve --proxy p:1 --retention 1h": "--retention does not apply to a proxy",
+		"topic crate t":                    `unknown command "crate"`,
+		"topic create":                     "expected one topic",
+		"topic create t --partitions 0":    "above zero",
+		"cluster stats":                    `unknown command "stats"`,
+		"ready --http=":                    "--http is empty",
+		"serve":                            "--http",
 	} {
 		t.Run(args, func(t *testing.T) {
 			c := execute(t, "", strings.Fields(args)...)
@@ -184,16 +195,11 @@ func TestAliveBeforeReady(t *testing.T) {
 
 func TestServeLogsItsAddressesAndTakesItsSettings(t *testing.T) {
 	t.Setenv("LANEMQ_MAX_BACKLOG", "2")
-	server := execute(t, "", "serve", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
-	var bound []string
-	eventually(t, func() bool {
-		bound = regexp.MustCompile(`msg=ready listen=(\S+) http=(\S+)`).FindStringSubmatch(server.stderr.String())
-		return bound != nil
-	})
-	require.Equal(t, http.StatusOK, httpStatus(t, bound[2], "/readyz"))
-	consumeInto(t, nil, bound[1], "--idle", "10ms").succeeds(t) // makes the group
-	execute(t, "a\nb\nc\nd\n", "publish", "t", "--addr", bound[1]).fails(t, "line 3: full", "2 messages stored (through line 2)")
+	s := startServer(t, "--data", t.TempDir())
+	require.Equal(t, http.StatusOK, httpStatus(t, s.http, "/readyz"))
+	consumeInto(t, nil, s.addr, "--idle", "10ms").succeeds(t) // makes the group
+	execute(t, "a\nb\nc\nd\n", "publish", "t", "--addr", s.addr).fails(t, "line 3: full", "2 messages stored (through line 2)")
 
-	server.interrupt()
-	server.succeeds(t)
+	s.interrupt()
+	s.succeeds(t)
 }

@@ -3,48 +3,124 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker"
 )
 
+// flagNames rewords the broker's refusal of a setting in the user's terms.
+var flagNames = strings.NewReplacer(
+	"broker: Config.Advertise", "--advertise",
+	"broker: Config.NodeLease", "--node-lease",
+	"broker: Config.Proxy", "--proxy",
+	"broker: Config.Schema", "--store-schema",
+	"broker: Config.Stores", "--store",
+)
+
+type serveFlags struct {
+	cfg         broker.Config
+	stores      storeList
+	proxy, http string
+	cacheBytes  int64
+}
+
 func serveCommand() *cobra.Command {
-	var cfg broker.Config
-	var httpAddr string
-	var cacheBytes int64
+	var f serveFlags
 	cmd := &cobra.Command{
-		Use:   "serve",
+		Use:   "serve [--data DIR | --store URL... | --proxy ADDRS]",
 		Short: "Run a node",
-		Long: "Run a node that keeps its data in a folder. It logs the addresses that it has bound,\n" +
-			"so port 0 picks a free one. SIGTERM and SIGINT drain it.",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cfg.Dir == "" {
-				return errors.New("--data is empty; it must name a folder")
+		Long: "Run a node: alone on a folder, in a cluster on PostgreSQL, or as a proxy that owns nothing.\n" +
+			"It logs the addresses that it has bound, so port 0 picks a free one. SIGTERM and SIGINT drain it.",
+		Example: "  lanemq serve --store postgres://lanemq@db1,db2/lanemq --listen :7450",
+		// An argument is not shown, because it may be the rest of a --store.
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("serve takes no arguments; give each store its own --store, in quotes if it has spaces")
 			}
-			cfg.CacheBytes = int(min(cacheBytes, math.MaxInt))
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := f.config(cmd.Flags())
+			if err != nil {
+				return err
+			}
 			cfg.Logger = newLogger(cmd.ErrOrStderr())
-			return serve(cmd.Context(), cfg, httpAddr)
+			return serve(cmd.Context(), cfg, f.http)
 		},
 	}
-	flags := cmd.Flags()
+	f.register(cmd.Flags())
+	return cmd
+}
+
+func (f *serveFlags) register(flags *pflag.FlagSet) {
+	cfg := &f.cfg
 	flags.SortFlags = false
-	flags.StringVar(&cfg.Dir, "data", "./lanemq-data", "the `DIR` for the node's data, made if it is missing")
+	flags.StringVar(&cfg.Dir, "data", "./lanemq-data", "the `DIR` for a single node's data, made if it is missing")
+	flags.Var(&f.stores, "store", "a PostgreSQL `URL` to run a cluster on; repeat it for more, with the same one first on every node")
+	flags.StringVar(&f.proxy, "proxy", "", "own nothing, and forward to the broker at these `ADDRS`, with commas between them")
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
-	flags.StringVar(&httpAddr, "http", "127.0.0.1:7451", "the `HOST:PORT` for /healthz and /readyz, or \"\" for none")
+	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for /healthz and /readyz, or \"\" for none")
+	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
+	flags.StringVar(&cfg.Schema, "store-schema", "lanemq_broker", "the `SCHEMA` for the cluster's tables in each store")
+	flags.Var(newPeriod(&cfg.NodeLease, 2500*time.Millisecond), "node-lease", "how long the cluster waits for a silent node before it takes its partitions")
 	flags.Var(newPeriod(&cfg.Retention, 72*time.Hour), "retention", "how long confirmed messages are kept")
 	flags.Var(newSize(&cfg.RetentionBytes, 10<<30), "retention-bytes", "a partition's size past which confirmed messages go sooner")
 	flags.Var(newAmount(&cfg.MaxBacklog, 10_000_000), "max-backlog", "unconfirmed messages of one group and partition at which publishes are refused")
-	flags.Var(newSize(&cacheBytes, 64<<20), "cache-bytes", "memory for recent batches, which consumers then need not read from disk")
+	flags.Var(newSize(&f.cacheBytes, 64<<20), "cache-bytes", "memory for recent batches, which consumers then need not read from the store")
 	flags.Var(newPeriod(&cfg.CheckAfter, 5*time.Second), "check-after", "how long a half message is undecided before the first check-back")
 	flags.Var(newPeriod(&cfg.MaxCheckInterval, time.Minute), "max-check-interval", "the longest wait between check-backs")
-	return cmd
+}
+
+// config settles which kind of node to run.
+func (f *serveFlags) config(flags *pflag.FlagSet) (broker.Config, error) {
+	cfg := f.cfg
+	cfg.CacheBytes = int(min(f.cacheBytes, math.MaxInt))
+	if err := checkMix(flags); err != nil {
+		return cfg, err
+	}
+	switch {
+	case flags.Changed("store"):
+		cfg.Dir, cfg.Stores = "", f.stores
+		return cfg, f.stores.check()
+	case flags.Changed("proxy") && f.proxy == "":
+		return cfg, errors.New("--proxy is empty; it must have the broker's HOST:PORT")
+	case flags.Changed("proxy"):
+		cfg.Dir, cfg.Proxy = "", splitAddrs(f.proxy)
+	case cfg.Dir == "":
+		return cfg, errors.New("--data is empty; it must name a folder")
+	case isURL(cfg.Dir):
+		return cfg, errors.New("--data names a folder; give PostgreSQL's URL to --store")
+	}
+	return cfg, nil
+}
+
+// checkMix refuses a flag that would have no effect beside the others.
+func checkMix(flags *pflag.FlagSet) error {
+	given := func(names ...string) []string {
+		return slices.DeleteFunc(names, func(name string) bool { return !flags.Changed(name) })
+	}
+	if kinds := given("data", "store", "proxy"); len(kinds) > 1 {
+		return fmt.Errorf("--%s cannot be used together, as flags or as LANEMQ_ variables: "+
+			"a node has a folder, is in a cluster, or is a proxy", strings.Join(kinds, " and --"))
+	}
+	if idle := given("advertise", "store-schema", "node-lease"); len(idle) > 0 && !flags.Changed("store") {
+		return fmt.Errorf("--%s needs --store", idle[0])
+	}
+	idle := given("retention", "retention-bytes", "max-backlog", "cache-bytes", "check-after", "max-check-interval")
+	if len(idle) > 0 && flags.Changed("proxy") {
+		return fmt.Errorf("--%s does not apply to a proxy; set it on the nodes", idle[0])
+	}
+	return nil
 }
 
 func newLogger(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, nil)) }
@@ -63,19 +139,31 @@ func serve(ctx context.Context, cfg broker.Config, httpAddr string) error {
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			return nil
 		}
-		return err
+		return errors.New(flagNames.Replace(err.Error()))
 	}
-	health.ready.Store(true)
-	cfg.Logger.Info("ready", "listen", node.Addr(), "http", health.addr, "data", cfg.Dir)
+	health.node.Store(node)
+	cfg.Logger.Info("ready", "listen", node.Addr(), "http", health.addr, kindOf(cfg))
 
 	select {
 	case <-ctx.Done():
 	case err = <-health.failed:
 	}
-	health.ready.Store(false)
+	health.node.Store(nil)
 	cfg.Logger.Info("draining")
 	if err = errors.Join(err, node.Close()); err == nil {
 		cfg.Logger.Info("drained")
 	}
 	return err
+}
+
+// kindOf only counts the stores, because their URLs have passwords.
+func kindOf(cfg broker.Config) slog.Attr {
+	switch {
+	case len(cfg.Stores) > 0:
+		return slog.Int("stores", len(cfg.Stores))
+	case len(cfg.Proxy) > 0:
+		return slog.String("proxy", strings.Join(cfg.Proxy, ","))
+	default:
+		return slog.String("data", cfg.Dir)
+	}
 }
