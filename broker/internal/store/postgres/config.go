@@ -1,0 +1,99 @@
+package postgres
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	defaultSchema = "lanemq"
+	// maxSchemaBytes is where PostgreSQL would cut a name short, without an error.
+	maxSchemaBytes        = 63
+	defaultConnectTimeout = 3 * time.Second
+)
+
+// Config says where a store is.
+type Config struct {
+	base   *pgconn.Config
+	schema string
+	hosts  []string // in the URL's order, each with its port
+	// ways holds each host's TLS settings, in the order that sslmode tries them.
+	ways map[string][]*pgconn.FallbackConfig
+}
+
+// Parse checks a connection URL and a schema's name, which if empty is
+// "lanemq". It does not connect, and its errors never hold the password.
+func Parse(url, schema string) (*Config, error) {
+	if len(schema) > maxSchemaBytes || !utf8.ValidString(schema) || strings.ContainsFunc(schema, unicode.IsControl) {
+		return nil, fmt.Errorf("the schema %.80q must be at most %d bytes of UTF-8 without control characters", schema, maxSchemaBytes)
+	}
+	if schema == "$user" || strings.HasPrefix(schema, "pg_") {
+		return nil, fmt.Errorf("the schema %q has a name that PostgreSQL reserves", schema)
+	}
+	if spillsPassword(url) {
+		return nil, errors.New("the PostgreSQL URL is ambiguous: write @ as %40 and / as %2F in its user, password and database")
+	}
+	// pgxpool's parser, so that a URL with its settings does not send them to the server.
+	parsed, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, fmt.Errorf("the PostgreSQL URL is not valid: %s", withoutInput(err))
+	}
+
+	base := &parsed.ConnConfig.Config
+	base.ValidateConnect = nil // Whatever target_session_attrs says, only a writable server will do.
+	base.ConnectTimeout = cmp.Or(base.ConnectTimeout, defaultConnectTimeout)
+	base.RuntimeParams["application_name"] = cmp.Or(base.RuntimeParams["application_name"], "lanemq")
+	base.RuntimeParams["client_encoding"] = "UTF8"
+
+	c := &Config{base: base, schema: cmp.Or(schema, defaultSchema), ways: map[string][]*pgconn.FallbackConfig{}}
+	first := &pgconn.FallbackConfig{Host: base.Host, Port: base.Port, TLSConfig: base.TLSConfig}
+	for _, way := range slices.Insert(base.Fallbacks, 0, first) {
+		_, host := pgconn.NetworkAddress(way.Host, way.Port)
+		if c.ways[host] == nil {
+			c.hosts = append(c.hosts, host)
+		}
+		c.ways[host] = append(c.ways[host], way)
+	}
+	return c, nil
+}
+
+// Name is the hosts and the database, with no credentials.
+func (c *Config) Name() string {
+	return "postgres://" + strings.Join(c.hosts, ",") + "/" + c.base.Database
+}
+
+// spillsPassword reports whether a part of the password may be taken for a
+// host or a database, which errors and logs show.
+func spillsPassword(url string) bool {
+	_, rest, _ := strings.Cut(url, "://")
+	authority, path, _ := strings.Cut(rest, "/")
+	path, _, _ = strings.Cut(path, "?")
+	return strings.Count(authority, "@") > 1 || strings.Contains(path, "@")
+}
+
+// withoutInput keeps pgx's own words, and drops all that it quotes: it cannot
+// always find the password in a URL that it cannot parse.
+func withoutInput(err error) string {
+	parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err)
+	if !ok {
+		return "a setting is wrong"
+	}
+	bare := *parseErr
+	bare.ConnString = ""
+	words := strings.TrimPrefix(bare.Error(), "cannot parse ``: ")
+	if end := strings.IndexAny(words, `(:"`); end >= 0 {
+		words = words[:end]
+	}
+	return strings.TrimSpace(words)
+}
+
+func (c *Config) quotedSchema() string { return `"` + strings.ReplaceAll(c.schema, `"`, `""`) + `"` }

@@ -1,0 +1,113 @@
+package postgres
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"strconv"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+var be = binary.BigEndian
+
+// conn is a connection to a server that was writable when it was made.
+type conn struct {
+	pg *pgconn.PgConn
+	// kill closes the socket under whatever is using it. Any goroutine may call it.
+	kill       context.CancelFunc
+	host, ip   string
+	history    history
+	generation int               // the pool's, when the connection joined it
+	prepared   map[string]string // names, by SQL
+	warning    *pgconn.Notice    // from the statement that is running
+}
+
+// query runs one statement. Arguments and columns are in binary form, and a row
+// is valid only during the call of each, which may be nil.
+func (c *conn) query(ctx context.Context, each func(row [][]byte), sql string, args ...[]byte) error {
+	name, ok := c.prepared[sql]
+	if !ok {
+		name = "s" + strconv.Itoa(len(c.prepared))
+		if _, err := c.pg.Prepare(ctx, name, sql, nil); err != nil {
+			return err
+		}
+		c.prepared[sql] = name
+	}
+	c.warning = nil
+	formats := []int16{pgtype.BinaryFormatCode}
+	result := c.pg.ExecPrepared(ctx, name, args, formats, formats)
+	for each != nil && result.NextRow() {
+		each(result.Values())
+	}
+	_, err := result.Close()
+	return c.outcome(err)
+}
+
+// script runs statements that have no arguments.
+func (c *conn) script(ctx context.Context, sql string) error {
+	c.warning = nil
+	return c.outcome(c.pg.Exec(ctx, sql).Close())
+}
+
+// notice keeps a warning. A commit whose wait for the standby is cancelled
+// succeeds with only a warning, which has no code of its own and is in the
+// server's language. So every warning counts, except the one that comes with
+// each transaction, for weeks, as ID wraparound draws near.
+func (c *conn) notice(_ *pgconn.PgConn, n *pgconn.Notice) {
+	if n.SeverityUnlocalized == "WARNING" && n.Routine != "GetNewTransactionId" {
+		c.warning = n
+	}
+}
+
+func (c *conn) outcome(err error) error {
+	switch {
+	case err != nil:
+		return err
+	case c.warning != nil:
+		return &warningError{c.warning}
+	case c.pg.ParameterStatus("default_transaction_read_only") == "on":
+		// That is how some failovers retire a primary, and its reads still succeed.
+		return errReadOnly
+	}
+	return nil
+}
+
+// bigint keeps all 64 bits, and not the order of numbers above math.MaxInt64.
+func bigint(n uint64) []byte { return be.AppendUint64(nil, n) }
+
+// ordered is for a number that is compared by size, so must not turn negative.
+func ordered(n uint64) uint64 { return min(n, math.MaxInt64) }
+
+// bytea is never NULL.
+func bytea(s string) []byte { return append([]byte{}, s...) }
+
+// columns turns rows of numbers into one bigint[] argument for each column.
+type columns [][]byte
+
+// An array begins with its number of dimensions, whether it has nulls, its
+// element type, its length and its lower bound.
+const (
+	arrayLengthAt = 12
+	arrayHeader   = 20
+	arrayElement  = 12
+)
+
+func newColumns(width, rows int) columns {
+	c := make(columns, width)
+	for i := range c {
+		c[i] = make([]byte, 0, arrayHeader+rows*arrayElement)
+		for _, field := range []uint32{1, 0, pgtype.Int8OID, 0, 1} {
+			c[i] = be.AppendUint32(c[i], field)
+		}
+	}
+	return c
+}
+
+func (c columns) add(row ...uint64) {
+	for i, n := range row {
+		c[i] = be.AppendUint64(be.AppendUint32(c[i], 8), n)
+		be.PutUint32(c[i][arrayLengthAt:], uint32((len(c[i])-arrayHeader)/arrayElement))
+	}
+}

@@ -1,0 +1,170 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// discardGrace is how long a connection has to cancel its statement and say
+	// goodbye. Without the cancel, a wait for a lost standby would never end.
+	discardGrace = 2 * time.Second
+	closeGrace   = 250 * time.Millisecond
+)
+
+// purpose is a kind of call. Each has its own connections, so that a lease's
+// renewal waits behind no read or write, and a write behind no replay.
+type purpose int
+
+const (
+	forCatalog purpose = iota
+	forWrites
+	forPartitions // claims, reads and drops
+	forStatus     // which must answer while every commit is blocked
+	forVacuum
+	purposes
+)
+
+// pool makes connections on demand, and keeps them until one of them shows
+// that the server has gone. Unlike pgxpool, it never waits long for a dead
+// connection, to reuse its place or to close.
+type pool struct {
+	config   *Config
+	slots    [purposes]chan struct{}
+	life     context.Context // Its end closes every socket.
+	end      context.CancelFunc
+	discards sync.WaitGroup
+
+	mu         sync.Mutex // guards the fields below
+	idle       [purposes][]*conn
+	busy       map[*conn]struct{}
+	generation int // Connections of an earlier one are not used again.
+	// These are from the latest connection.
+	host, ip string
+	localIP  netip.Addr
+	history  history
+}
+
+func newPool(config *Config) *pool {
+	p := &pool{config: config, busy: map[*conn]struct{}{}}
+	p.life, p.end = context.WithCancel(context.Background())
+	for use, size := range [purposes]int{forCatalog: 2, forWrites: 2, forPartitions: 4, forStatus: 1, forVacuum: 1} {
+		p.slots[use] = make(chan struct{}, size)
+	}
+	return p
+}
+
+// query runs one statement in a transaction of its own: see [conn.query].
+func (p *pool) query(ctx context.Context, use purpose, each func(row [][]byte), sql string, args ...[]byte) error {
+	return p.with(ctx, use, callTimeout, func(ctx context.Context, c *conn) error { return c.query(ctx, each, sql, args...) })
+}
+
+func (p *pool) with(ctx context.Context, use purpose, timeout time.Duration, call func(context.Context, *conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	select {
+	case p.slots[use] <- struct{}{}:
+		defer func() { <-p.slots[use] }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c, err := p.acquire(ctx, use)
+	if err != nil {
+		return err
+	}
+	err = call(ctx, c)
+	p.release(c, use, err)
+	return classify(err)
+}
+
+func (p *pool) acquire(ctx context.Context, use purpose) (*conn, error) {
+	if c := p.takeIdle(use); c != nil {
+		return c, nil
+	}
+	c, err := p.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.history.before(p.history) {
+		p.discard(c)
+		return nil, errStale
+	}
+	if p.history.before(c.history) {
+		// Calls to the former primary can only hang, or read what is stale.
+		p.reset()
+		for old := range p.busy {
+			old.kill()
+		}
+	}
+	p.host, p.ip, p.history = c.host, c.ip, c.history
+	if local, ok := c.pg.Conn().LocalAddr().(*net.TCPAddr); ok {
+		p.localIP = local.AddrPort().Addr().Unmap()
+	}
+	c.generation, p.busy[c] = p.generation, struct{}{}
+	return c, nil
+}
+
+func (p *pool) takeIdle(use purpose) *conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last := len(p.idle[use]) - 1
+	if last < 0 {
+		return nil
+	}
+	c := p.idle[use][last]
+	p.idle[use], p.busy[c] = p.idle[use][:last], struct{}{}
+	return c
+}
+
+func (p *pool) release(c *conn, use purpose, err error) {
+	// A missed deadline counts, since it is the only sign of a silent death.
+	gone := c.pg.IsClosed() && !errors.Is(err, context.Canceled) ||
+		errors.Is(err, errReadOnly) || sqlState(err) == readOnlyTransaction
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.busy, c)
+	if gone && c.generation == p.generation {
+		p.reset()
+	}
+	if c.generation != p.generation || c.pg.IsClosed() || c.pg.TxStatus() != 'I' {
+		p.discard(c)
+		return
+	}
+	p.idle[use] = append(p.idle[use], c)
+}
+
+// reset needs mu held.
+func (p *pool) reset() {
+	p.generation++
+	for use, idle := range p.idle {
+		for _, c := range idle {
+			p.discard(c)
+		}
+		p.idle[use] = nil
+	}
+}
+
+func (p *pool) discard(c *conn) {
+	p.discards.Go(func() {
+		defer c.kill()
+		defer time.AfterFunc(discardGrace, c.kill).Stop()
+		_ = c.pg.Close(context.Background())
+		<-c.pg.CleanupDone()
+	})
+}
+
+func (p *pool) close() {
+	defer p.end()
+	defer time.AfterFunc(closeGrace, p.end).Stop()
+	p.mu.Lock()
+	p.reset()
+	p.mu.Unlock()
+	p.discards.Wait()
+}
