@@ -105,7 +105,7 @@ func ask[Request, Response any](ctx context.Context, c *Client, request *Request
 		if cause == nil || ctx.Err() == nil {
 			cause = err
 		}
-		if !waitToRedial(ctx, failures) {
+		if !link.WaitToRedial(ctx, failures) {
 			return nil, fmt.Errorf("%w (%w)", cause, ctx.Err())
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -18,35 +19,34 @@ const (
 	reportInterval = 10 * time.Millisecond
 )
 
-// keepAttached holds a stream to the broker until the consumer has left its
+// keepAttached holds a stream to one partition until the consumer has left its
 // group, ctx ends, or the broker refuses it for good, which is the only error.
-func (c *Consumer) keepAttached(ctx context.Context) error {
-	joined := sync.OnceFunc(func() { close(c.joined) })
+func (c *Consumer) keepAttached(ctx context.Context, s *source) error {
 	var term uint64
 	for generation, failures := uint64(1), 0; ; generation++ {
-		a := attachment{consumer: c, workers: c.workers, term: term}
+		a := attachment{consumer: c, source: s, term: term}
 		err := a.serve(ctx, generation, func() {
 			failures, term = 0, a.term
-			joined()
+			c.noteTry(generation == 1, nil)
 		})
 		if a.left && errors.Is(err, io.EOF) {
-			c.workers.durable(a.sequence)
+			s.durable(a.sequence)
 			return nil
 		}
-		c.workers.detach()
+		s.detach()
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // run tells whether anything was lost
 		}
-		if err = fromRPC(err); !errors.Is(err, ErrUnavailable) {
+		err = fromRPC(err)
+		// One corrupt partition must not stop the topic's others.
+		if !errors.Is(err, ErrUnavailable) && (!errors.Is(err, ErrCorrupt) || len(c.workers.sources) == 1) {
 			return err
 		}
-		c.mu.Lock()
-		c.failure = err
-		c.mu.Unlock()
+		c.noteTry(generation == 1 && !a.attached, err)
 		if failures++; failures == 1 {
-			c.client.log.Warn("consumer has no stream", "topic", c.cfg.Topic, "group", c.cfg.Group, "error", err)
+			c.client.log.Warn("consumer has no stream", "topic", c.cfg.Topic, "partition", s.index, "group", c.cfg.Group, "error", err)
 		}
-		if !waitToRedial(ctx, failures) {
+		if !link.WaitToRedial(ctx, failures) {
 			return nil
 		}
 	}
@@ -54,12 +54,12 @@ func (c *Consumer) keepAttached(ctx context.Context) error {
 
 // attachment is one stream of a consumer.
 type attachment struct {
-	consumer *Consumer
-	workers  *workers
-	stream   wire.BrokerService_ConsumeClient
-	term     uint64 // the primary's, once it has answered
-	sequence uint64
-	left     bool
+	consumer       *Consumer
+	source         *source
+	stream         wire.BrokerService_ConsumeClient
+	term           uint64 // the primary's, once it has answered
+	sequence       uint64
+	attached, left bool
 
 	mu sync.Mutex
 	// heartbeats are those not yet answered. A lease counts from when its
@@ -77,14 +77,18 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	c := a.consumer
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var err error
-	if a.stream, err = c.client.broker.Consume(ctx); err != nil {
+	partition := &wire.Partition{Topic: c.cfg.Topic, Index: uint32(a.source.index), TopicId: c.topicID}
+	ctx, conn, err := c.client.pool.Route(ctx, partition)
+	if err != nil {
+		return err
+	}
+	if a.stream, err = wire.NewBrokerServiceClient(conn).Consume(ctx); err != nil {
 		return err
 	}
 	a.sequence = 1
-	request := a.workers.attachRequest(a.sequence)
+	request := a.source.attachRequest(a.sequence)
 	request.Attach = &wire.Attach{
-		Partition:    Partition{Topic: c.cfg.Topic}.toWire(),
+		Partition:    partition,
 		Group:        c.cfg.Group,
 		Consumer:     c.id[:],
 		Generation:   generation,
@@ -95,11 +99,11 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 		Reclaims:     request.GetAttach().GetReclaims(),
 	}
 	a.heartbeats = []heartbeat{{a.sequence, time.Now()}}
-	response, err := roundTrip(a.stream, request)
+	response, err := link.RoundTrip(a.stream, request)
 	if err != nil {
 		return err
 	}
-	a.term = response.GetTerm()
+	a.attached, a.term = true, response.GetTerm()
 	attached()
 
 	var sender sync.WaitGroup
@@ -108,8 +112,8 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	defer cancel()
 	for ; err == nil; response, err = a.stream.Recv() {
 		a.renew(response.GetRenewed())
-		a.workers.durable(response.GetDurable())
-		a.workers.accept(response.GetRuns(), response.GetChosenAfter())
+		a.source.durable(response.GetDurable())
+		a.source.accept(response.GetRuns(), response.GetChosenAfter())
 	}
 	return err
 }
@@ -122,7 +126,7 @@ func (a *attachment) renew(sequence uint64) {
 	}
 	a.mu.Unlock()
 	if !sent.IsZero() {
-		a.workers.renew(sent)
+		a.source.renew(sent)
 	}
 }
 
@@ -141,11 +145,11 @@ func (a *attachment) send(ctx context.Context) {
 			beat = true
 		case <-tick.C:
 			ticked, ticking = true, false
-		case <-a.workers.news:
+		case <-a.source.news:
 			// Workers that are about to finish get to join this frame.
 			runtime.Gosched()
 		}
-		request, busy := a.workers.report(a.sequence+1, ticked, beat)
+		request, busy := a.source.report(a.sequence+1, ticked, beat)
 		if busy && !ticking {
 			ticking = true
 			tick.Reset(reportInterval)

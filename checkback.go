@@ -2,15 +2,14 @@ package lanemq
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -48,13 +47,13 @@ func (p *Producer) answerCheckBacks(checker Checker) {
 	for failures := 1; ; failures++ {
 		start := time.Now()
 		err := p.serveCheckBacks(checker)
-		if time.Since(start) > maxRedial {
+		if time.Since(start) > link.MaxRedial {
 			failures = 1
 		}
 		if failures == 1 && p.ctx.Err() == nil {
 			p.client.log.Warn("checker has no stream", "producer_group", p.group, "error", wire.AsError(err).GetReason())
 		}
-		if !waitToRedial(p.ctx, failures) {
+		if !link.WaitToRedial(p.ctx, failures) {
 			return
 		}
 	}
@@ -66,11 +65,15 @@ func (p *Producer) serveCheckBacks(checker Checker) error {
 	ctx, cancel := context.WithCancel(p.ctx)
 	defer cancel()
 
-	stream, err := p.client.broker.CheckBack(ctx)
+	conn, err := p.client.pool.Entry(ctx)
 	if err != nil {
 		return err
 	}
-	if err := stream.Send(&wire.CheckBackRequest{ProducerGroup: p.group}); err != nil && !errors.Is(err, io.EOF) {
+	stream, err := wire.NewBrokerServiceClient(conn).CheckBack(ctx)
+	if err != nil {
+		return err
+	}
+	if err := link.Send(stream, &wire.CheckBackRequest{ProducerGroup: p.group}); err != nil {
 		return err
 	}
 	var sending sync.Mutex

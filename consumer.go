@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -29,7 +30,8 @@ type ConsumerConfig struct {
 	// Group names the consumers that share the topic's messages. Each group
 	// gets every message; a new one starts at the earliest that is retained.
 	Group string
-	// Concurrency is how many handlers run at once, each on a different lane.
+	// Concurrency is how many handlers run at once, each on a different lane,
+	// over all of the topic's partitions.
 	// Default: 16. At most 4,096.
 	Concurrency int
 	// Lease is how long the consumer keeps its lanes after the broker last
@@ -100,23 +102,28 @@ type Consumer struct {
 	client  *Client
 	cfg     ConsumerConfig
 	id      uuid.UUID
+	topicID uint64
 	workers *workers
 
 	// disconnect ends the consumer without waiting to leave the group.
 	disconnect context.CancelFunc
-	joined     chan struct{} // closed once the broker has first accepted it
+	joined     chan struct{} // closed once every partition has been tried, and one has accepted it
 	stopping   chan struct{}
 	stopOnce   sync.Once
 	done       chan struct{}
 
-	mu      sync.Mutex
-	failure error // why there is no stream
+	mu       sync.Mutex
+	failure  error // why a stream last broke
+	untried  int   // partitions
+	accepted bool  // by any
+	join     func()
 
 	err error // set before done is closed
 }
 
 // Consume joins a group and starts to run handler. It returns once the broker
-// has accepted the consumer, and ctx bounds only that wait. Handlers' contexts
+// has accepted the consumer on every partition that is up, and ctx bounds only
+// that wait. Handlers' contexts
 // carry ctx's values.
 //
 // The consumer rides out lost connections and broker restarts until it is
@@ -129,14 +136,24 @@ func (c *Client) Consume(ctx context.Context, cfg ConsumerConfig, handler Handle
 	if handler == nil {
 		return nil, invalidf("the handler is nil")
 	}
+	values := context.WithoutCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	topic, err := c.locate(ctx, cfg.Topic, true)
+	if err != nil {
+		return nil, err
+	}
+	partitions := len(topic.GetPartitions())
+
 	connection, disconnect := context.WithCancel(context.Background())
 	consumer := &Consumer{
-		client: c, cfg: cfg, id: uuid.New(), disconnect: disconnect,
+		client: c, cfg: cfg, id: uuid.New(), topicID: topic.GetId(), untried: partitions, disconnect: disconnect,
 		joined: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}),
 	}
+	consumer.join = sync.OnceFunc(func() { close(consumer.joined) })
 	started := c.whileOpen(func() {
 		c.consumers[consumer] = struct{}{}
-		consumer.workers = startWorkers(context.WithoutCancel(ctx), c, cfg, handler)
+		consumer.workers = startWorkers(values, c, cfg, partitions, handler)
 		go consumer.run(connection)
 	})
 	if !started {
@@ -144,8 +161,6 @@ func (c *Client) Consume(ctx context.Context, cfg ConsumerConfig, handler Handle
 		return nil, ErrClosed
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
 	select {
 	case <-consumer.joined:
 		return consumer, nil
@@ -161,11 +176,13 @@ func (c *Client) Consume(ctx context.Context, cfg ConsumerConfig, handler Handle
 
 // run owns the consumer's goroutines.
 func (c *Consumer) run(connection context.Context) {
-	streams := make(chan error, 1)
-	go func() {
-		streams <- c.keepAttached(connection)
-		c.Stop()
-	}()
+	var streams errgroup.Group
+	for _, s := range c.workers.sources {
+		streams.Go(func() error {
+			defer c.Stop()
+			return c.keepAttached(connection, s)
+		})
+	}
 
 	<-c.stopping
 	finished := c.workers.finish(c.cfg.Grace)
@@ -176,7 +193,7 @@ func (c *Consumer) run(connection context.Context) {
 		patience = min(patience, cancelGrace)
 	}
 	timer := time.AfterFunc(patience, c.disconnect)
-	c.err = <-streams
+	c.err = streams.Wait()
 	timer.Stop()
 	c.disconnect()
 
@@ -189,6 +206,19 @@ func (c *Consumer) run(connection context.Context) {
 	}
 	c.client.whileOpen(func() { delete(c.client.consumers, c) })
 	close(c.done)
+}
+
+// noteTry records that a partition has accepted the consumer, or why not.
+func (c *Consumer) noteTry(first bool, failure error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if first {
+		c.untried--
+	}
+	c.failure, c.accepted = cmp.Or(failure, c.failure), c.accepted || failure == nil
+	if c.untried == 0 && c.accepted {
+		c.join()
+	}
 }
 
 func (c *Consumer) lastFailure() error {

@@ -1,8 +1,11 @@
 package lanemq
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -31,7 +34,7 @@ type Transaction struct {
 
 // half is a transaction's messages for one partition.
 type half struct {
-	partition             Partition
+	target                target
 	transaction, database uuid.UUID
 	messages              []encoded
 	bytes                 int
@@ -54,7 +57,7 @@ func (h *half) addTo(request *wire.ProduceRequest, producerGroup string) {
 }
 
 // NewTransaction checks and routes messages, and gives them a transaction ID.
-// It stores nothing. One partition takes at most 16,384 messages and 8 MiB
+// It stores no message, but makes a topic that is missing. One partition takes at most 16,384 messages and 8 MiB
 // from a transaction.
 func (p *Producer) NewTransaction(ctx context.Context, messages ...Message) (*Transaction, error) {
 	if err := ctx.Err(); err != nil {
@@ -68,20 +71,25 @@ func (p *Producer) NewTransaction(ctx context.Context, messages ...Message) (*Tr
 		return nil, err
 	}
 	tx := &Transaction{ID: newID()}
-	index := map[Partition]int{}
+	index := map[target]int{}
+	routes := router{producer: p, deadline: time.Now().Add(p.client.timeout)}
 	for _, e := range all {
-		i, ok := index[e.partition]
+		to, err := routes.route(ctx, e)
+		if err != nil {
+			return nil, err
+		}
+		i, ok := index[to]
 		if !ok {
 			i = len(tx.halves)
-			index[e.partition] = i
-			tx.halves = append(tx.halves, half{partition: e.partition})
-			tx.Partitions = append(tx.Partitions, e.partition)
+			index[to] = i
+			tx.halves = append(tx.halves, half{target: to})
+			tx.Partitions = append(tx.Partitions, Partition{Topic: to.topic, Index: to.index})
 		}
 		h := &tx.halves[i]
 		h.messages = append(h.messages, e)
 		if h.bytes += len(e.data); h.bytes > wire.MaxHalfBytes || len(h.messages) > wire.MaxFrameMessages {
-			return nil, fmt.Errorf("%w: a transaction may send topic %s at most %d messages and %d bytes",
-				ErrTooLarge, e.partition.Topic, wire.MaxFrameMessages, wire.MaxHalfBytes)
+			return nil, fmt.Errorf("%w: a transaction may send one partition of topic %s at most %d messages and %d bytes",
+				ErrTooLarge, e.topic, wire.MaxFrameMessages, wire.MaxHalfBytes)
 		}
 	}
 	return tx, nil
@@ -97,10 +105,10 @@ func (p *Producer) Prepare(ctx context.Context, tx *Transaction) error {
 	if len(tx.halves) != len(tx.Partitions) {
 		return invalidf("only a transaction from NewTransaction can be prepared")
 	}
-	r := &Result{items: make([]item, len(tx.halves))}
+	r := &Result{items: make([]item, len(tx.halves)), deadline: time.Now().Add(p.client.timeout)}
 	for i, h := range tx.halves {
 		h.transaction, h.database = tx.ID, tx.Database
-		r.items[i] = item{partition: h.partition, half: &h}
+		r.items[i] = item{target: h.target, half: &h}
 	}
 	return p.call(ctx, r)
 }
@@ -123,21 +131,35 @@ func (p *Producer) Rollback(ctx context.Context, tx *Transaction) error {
 }
 
 func (p *Producer) decide(ctx context.Context, tx *Transaction, verdict wire.Verdict) error {
-	id := tx.ID
+	id, deadline := tx.ID, time.Now().Add(p.client.timeout)
 	decision := &wire.Decision{Transaction: id[:], Verdict: verdict}
-	r := &Result{items: make([]item, len(tx.Partitions))}
-	for i, partition := range tx.Partitions {
-		var err error
-		if partition.Topic, err = topicName(partition.Topic); err != nil {
-			return err
+	for {
+		r := &Result{deadline: deadline}
+		var missing error
+		for _, partition := range tx.Partitions {
+			to, err := p.find(ctx, partition, deadline)
+			switch {
+			case errors.Is(err, ErrNotFound):
+				missing = err
+			case err != nil:
+				return err
+			default:
+				r.items = append(r.items, item{target: to, decision: decision})
+			}
 		}
-		r.items[i] = item{partition: partition, decision: decision}
+		items := r.items
+		err := p.call(ctx, r)
+		// A topic that we remembered may have been deleted, and the half be in
+		// its successor. "Not found" would have the caller forget the transaction.
+		stale := func(it item) bool { return !p.layouts.isCurrent(it.target.layout) }
+		if !errors.Is(err, ErrNotFound) || !slices.ContainsFunc(items, stale) {
+			return cmp.Or(err, missing)
+		}
 	}
-	return p.call(ctx, r)
 }
 
 func (p *Producer) call(ctx context.Context, r *Result) error {
-	r.awaited, r.deadline = true, time.Now().Add(p.client.timeout)
+	r.awaited = true
 	if err := p.submit(ctx, r); err != nil {
 		return err
 	}

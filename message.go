@@ -52,16 +52,11 @@ type Partition struct {
 	Index int
 }
 
-func (p Partition) toWire() *wire.Partition {
-	return &wire.Partition{Topic: p.Topic, Index: uint32(p.Index)}
-}
-
 // encoded is a message that has passed every check, and shares no memory
 // that its caller could change.
 type encoded struct {
-	partition Partition
-	id, key   string
-	data      []byte
+	topic, id, key string
+	data           []byte
 }
 
 func (m *Message) size() int {
@@ -81,7 +76,7 @@ func (m *Message) encode(buffer []byte) (encoded, error) {
 	if err != nil {
 		return encoded{}, err
 	}
-	e := encoded{partition: Partition{Topic: topic}, id: m.ID, key: m.Key}
+	e := encoded{topic: topic, id: m.ID, key: m.Key}
 	if e.id == "" {
 		e.id = newID().String()
 	}

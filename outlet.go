@@ -7,13 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const (
-	// frameBytes closes a frame. The item that passes it still goes in, which
-	// even at wire.MaxHalfBytes leaves the frame under wire.MaxFrameBytes.
-	frameBytes = 1 << 20
 	// outletIdleTime is how long an unused outlet keeps its stream and goroutine.
 	outletIdleTime = time.Minute
 )
@@ -26,9 +24,9 @@ const (
 // its way when a refusal arrives, so nothing can overtake the refused message.
 // It costs little: whatever waits meanwhile forms the next frame.
 type outlet struct {
-	producer  *Producer
-	partition Partition
-	wake      chan struct{}
+	producer *Producer
+	target   target
+	wake     chan struct{}
 
 	// waking counts the callers that have their answer and have yet to run.
 	waking atomic.Int32
@@ -44,19 +42,12 @@ type outlet struct {
 	closeStream context.CancelFunc
 }
 
-// frame is a request and the items in it.
-type frame struct {
-	request          *wire.ProduceRequest
-	items, decisions []*item
-	firstSent        time.Time
-}
-
 // outlet returns the partition's outlet, and starts it if need be. p.mu is held.
-func (p *Producer) outlet(partition Partition) *outlet {
-	o := p.outlets[partition]
+func (p *Producer) outlet(to target) *outlet {
+	o := p.outlets[to]
 	if o == nil {
-		o = &outlet{producer: p, partition: partition, wake: make(chan struct{}, 1)}
-		p.outlets[partition] = o
+		o = &outlet{producer: p, target: to, wake: make(chan struct{}, 1)}
+		p.outlets[to] = o
 		p.goroutines.Go(o.run)
 	}
 	return o
@@ -116,12 +107,17 @@ func (o *outlet) run() {
 			o.gather()
 			continue
 		}
+		// Only the answer to a frame's one sending can say that it never arrived.
+		if o.stream != nil && inFlight != nil && inFlight.sends == 1 && wire.AsError(err).GetUntouched() {
+			o.takeBack(inFlight)
+			inFlight = nil
+		}
 		o.disconnect()
 		failures++
 		if o.fail(inFlight, wire.AsError(err), failures) {
 			inFlight = nil
 		}
-		if !waitToRedial(o.producer.ctx, failures) {
+		if !link.WaitToRedial(o.producer.ctx, failures) {
 			return
 		}
 	}
@@ -146,7 +142,7 @@ func (o *outlet) waitForItems(idle *time.Ticker) bool {
 		// The first tick may come at once; the second proves a whole idle period.
 		retire := empty && idleTicks == 2
 		if retire {
-			delete(p.outlets, o.partition)
+			delete(p.outlets, o.target)
 		}
 		p.mu.Unlock()
 		if retire || !empty {
@@ -169,15 +165,21 @@ func (o *outlet) connect() error {
 	p := o.producer
 	var ctx context.Context
 	ctx, o.closeStream = context.WithCancel(p.ctx)
-	stream, err := p.client.broker.Produce(ctx)
+	partition := o.target.toWire()
+	ctx, conn, err := p.client.pool.Route(ctx, partition)
 	if err != nil {
 		return err
 	}
-	open := &wire.Open{Partition: o.partition.toWire(), Producer: p.id[:]}
-	if _, err := roundTrip(stream, &wire.ProduceRequest{Open: open}); err != nil {
+	stream, err := wire.NewBrokerServiceClient(conn).Produce(ctx)
+	if err != nil {
+		return err
+	}
+	open := &wire.Open{Partition: partition, Producer: p.id[:]}
+	if _, err := link.RoundTrip(stream, &wire.ProduceRequest{Open: open}); err != nil {
 		return err
 	}
 	o.stream = stream
+	o.target.setDown(false)
 	return nil
 }
 
@@ -188,114 +190,22 @@ func (o *outlet) disconnect() {
 	o.stream, o.closeStream = nil, nil
 }
 
-// nextFrame takes what is queued, up to a frame's limits. It is nil if
-// nothing is left to send.
-func (o *outlet) nextFrame() *frame {
-	p := o.producer
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	o.failure = ""
-	expected := min(len(o.queue), wire.MaxFrameMessages)
-	request := &wire.ProduceRequest{Messages: make([][]byte, 0, expected)}
-	f := &frame{request: request, items: make([]*item, 0, expected), firstSent: time.Now()}
-
-	taken, size := 0, 0
-	for _, it := range o.queue {
-		if size >= frameBytes || len(request.Messages)+it.messageCount() > wire.MaxFrameMessages {
-			break
-		}
-		taken++
-		if err := p.blocked(it); err != nil {
-			p.settle(it, err)
-		}
-		if it.settled {
-			continue
-		}
-		it.sent = true
-		f.items = append(f.items, it)
-		size += it.size()
-		if it.half != nil {
-			it.half.addTo(request, p.group)
-		} else {
-			request.Messages = append(request.Messages, it.message.data)
-		}
-	}
-	o.queue = slices.Delete(o.queue, 0, taken)
-
-	taken = min(len(o.decisions), wire.MaxFrameMessages)
-	for _, it := range o.decisions[:taken] {
-		if !it.settled {
-			it.sent = true
-			f.decisions = append(f.decisions, it)
-			request.Decisions = append(request.Decisions, it.decision)
-		}
-	}
-	o.decisions = slices.Delete(o.decisions, 0, taken)
-
-	if len(f.items)+len(f.decisions) == 0 {
-		return nil
-	}
-	p.sequence++
-	request.Sequence = p.sequence
-	return f
-}
-
-// exchange sends f and settles its items by the answer.
-func (o *outlet) exchange(f *frame) error {
-	f.request.AgeMs = uint64(time.Since(f.firstSent).Milliseconds())
-	response, err := roundTrip(o.stream, f.request)
-	if err != nil {
-		return err
-	}
-	p := o.producer
-	p.mu.Lock()
-	defer p.mu.Unlock()
-
-	var again []*item
-	refusals, index, offset := refusalReader(response.GetRefusedMessages()), 0, response.GetFirstOffset()
-	for _, it := range f.items {
-		refusal := refusals.at(index)
-		index += it.messageCount()
-		switch {
-		case refusal == nil:
-			if it.ack != nil && !it.settled {
-				it.ack.Partition, it.ack.Offset = o.partition.Index, offset
-			}
-			offset += uint64(it.messageCount())
-			p.settle(it, nil)
-		case refusal.GetCode() != wire.Code_CODE_BEHIND_REFUSED:
-			p.settle(it, fromWire(refusal))
-		case !it.settled:
-			// Whether it may pass the refused message depends on whose that was.
-			it.sent = false
-			again = append(again, it)
-		}
-	}
-	if len(again) > 0 {
-		o.queue = slices.Insert(o.queue, 0, again...)
-	}
-
-	refusals = refusalReader(response.GetRefusedDecisions())
-	for i, it := range f.decisions {
-		if refusal := refusals.at(i); refusal != nil {
-			p.settle(it, fromWire(refusal))
-		} else {
-			p.settle(it, nil)
-		}
-	}
-	return nil
-}
-
 // fail handles a broken stream. It reports whether the broker has refused for
 // good, so that there is no use in resending.
 func (o *outlet) fail(inFlight *frame, cause *wire.Error, failures int) bool {
 	p := o.producer
 	if failures == 1 && p.ctx.Err() == nil {
-		p.client.log.Warn("producer has no stream", "topic", o.partition.Topic, "error", cause.GetReason())
+		p.client.log.Warn("producer has no stream", "topic", o.target.topic, "partition", o.target.index, "error", cause.GetReason())
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	o.failure = cause.GetReason()
+	if cause.GetCode() == wire.Code_CODE_NOT_FOUND {
+		p.layouts.forget(o.target.layout)
+	} else {
+		o.target.setDown(true)
+		o.divertKeyless()
+	}
 	if cause.GetCode() == wire.Code_CODE_UNAVAILABLE {
 		return false
 	}
@@ -312,20 +222,21 @@ func (o *outlet) fail(inFlight *frame, cause *wire.Error, failures int) bool {
 	return true
 }
 
-// refusalReader looks up rising indexes in a response's refusals.
-type refusalReader []*wire.Refusal
-
-func (r *refusalReader) at(index int) *wire.Error {
-	for ; len(*r) > 0; *r = (*r)[1:] {
-		next := (*r)[0]
-		if index < int(next.GetFirst()) {
-			break
-		}
-		if index < int(next.GetFirst()+next.GetCount()) {
-			return next.GetError()
-		}
+// divertKeyless gives the queued messages that may go anywhere to a partition
+// that is up, if there is one. p.mu is held.
+func (o *outlet) divertKeyless() {
+	other := o.target.anyPartition()
+	if other.isDown() || o.producer.ctx.Err() != nil {
+		return
 	}
-	return nil
+	o.queue = slices.DeleteFunc(o.queue, func(it *item) bool {
+		keyless := it.half == nil && it.message.key == ""
+		if keyless && !it.settled {
+			it.target = other
+			o.producer.outlet(other).push(it)
+		}
+		return keyless
+	})
 }
 
 // signal wakes whoever waits on c, a channel with room for one.

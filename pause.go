@@ -71,7 +71,7 @@ func (p *Producer) blocked(it *item) error {
 	for _, m := range messages {
 		for _, keys := range []*pausedKeys{&p.paused, &it.result.failed} {
 			// The cause is told and not wrapped: it is not what happened to this message.
-			if cause := keys.cause(it.partition.Topic, m.key, it.result.number); cause != nil {
+			if cause := keys.cause(it.target.topic, m.key, it.result.number); cause != nil {
 				return fmt.Errorf("%w: an earlier message of key %q failed: %s", ErrKeyPaused, m.key, cause.Error())
 			}
 		}
@@ -97,8 +97,8 @@ func (p *Producer) Resume(topic string, keys ...string) {
 	if t == nil {
 		return
 	}
-	for partition, o := range p.outlets {
-		if partition.Topic == topic {
+	for target, o := range p.outlets {
+		if target.topic == topic {
 			o.failBlocked()
 		}
 	}

@@ -47,6 +47,7 @@ type Producer struct {
 	bufferBytes int64
 	buffer      *semaphore.Weighted
 	buffers     wire.Buffers
+	layouts     layouts
 
 	ctx        context.Context // ends the goroutines
 	cancel     context.CancelFunc
@@ -54,7 +55,7 @@ type Producer struct {
 
 	mu      sync.Mutex // guards the fields below, and every outlet, item and open Result
 	closed  bool
-	outlets map[Partition]*outlet
+	outlets map[target]*outlet
 	paused  pausedKeys
 	// sequence is shared by the outlets, so that one that is made again
 	// continues above its last number.
@@ -78,7 +79,7 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 		id:          uuid.New(),
 		group:       cfg.Group,
 		bufferBytes: int64(cmp.Or(cfg.BufferBytes, defaultBufferBytes)),
-		outlets:     map[Partition]*outlet{},
+		outlets:     map[target]*outlet{},
 	}
 	p.buffer = semaphore.NewWeighted(p.bufferBytes)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
@@ -107,8 +108,9 @@ func (p *Producer) Publish(ctx context.Context, messages ...Message) ([]Ack, err
 }
 
 // PublishAsync is [Producer.Publish] without the wait for the broker. It waits
-// only for room in the buffer, and ctx bounds only that wait. The messages may
-// be reused as soon as it returns.
+// only for room in the buffer and, on the first use of a topic, to learn its
+// partitions; ctx bounds only those waits. The messages may be reused as soon
+// as it returns.
 //
 // A message that is refused, or whose outcome is unknown, pauses its key: later
 // messages of that key fail with [ErrKeyPaused] until [Producer.Resume], so
@@ -121,9 +123,13 @@ func (p *Producer) publish(ctx context.Context, messages []Message, async bool) 
 	r := &Result{async: async, awaited: !async, acks: make([]Ack, len(messages)), deadline: time.Now().Add(p.client.timeout)}
 	r.items, r.buffer = make([]item, len(messages)), p.buffers.Get(sizeOf(messages))
 	err := encodeAll(messages, *r.buffer, func(i int, e encoded) {
-		r.items[i] = item{partition: e.partition, message: e, ack: &r.acks[i]}
+		r.items[i] = item{message: e, ack: &r.acks[i]}
 		r.acks[i].ID = e.id
 	})
+	routes := router{producer: p, deadline: r.deadline}
+	for i := 0; i < len(r.items) && err == nil; i++ {
+		r.items[i].target, err = routes.route(ctx, r.items[i].message)
+	}
 	if err == nil {
 		err = p.submit(ctx, r)
 	}
@@ -176,8 +182,8 @@ func (p *Producer) submit(ctx context.Context, r *Result) error {
 			p.settle(it, err)
 			continue
 		}
-		if o == nil || o.partition != it.partition {
-			o = p.outlet(it.partition)
+		if o == nil || o.target != it.target {
+			o = p.outlet(it.target)
 		}
 		o.push(it)
 	}

@@ -1,13 +1,15 @@
 package lanemq
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const (
-	// creditBytes bounds the messages that a consumer holds, to within one run.
+	// creditBytes bounds the messages that a consumer holds, to within one run
+	// for each partition.
 	creditBytes = 64 << 20
 	// Ended runs are remembered until their confirms are durable. Past either
 	// limit the consumer takes no more, so that its reclaims fit one frame.
@@ -23,14 +25,10 @@ type reports struct {
 	// unsettled has the outcomes that were reported and are not yet durable.
 	unsettled      []outcome
 	unsettledBytes int
-	// window is the one that the broker last heard.
-	window uint32
+	// toldWindow is the one that the broker last heard.
+	toldWindow int
 	// ticking means that the stream will look for news without being told.
 	ticking bool
-	// recalling means that unstarted runs are being returned; see recall.
-	// recalledBy is the request that said so, once it has been made.
-	recalling  bool
-	recalledBy uint64
 }
 
 // outcome is how far a run got: the last message that was handled or failed.
@@ -71,10 +69,9 @@ func (r *run) lane() (key, subKey []byte) {
 }
 
 // durable forgets the outcomes reported up to the given request.
-func (w *workers) durable(sequence uint64) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := &w.reports
+func (s *source) durable(sequence uint64) {
+	s.workers.mu.Lock()
+	defer s.workers.mu.Unlock()
 	for len(s.unsettled) > 0 && s.unsettled[0].sequence <= sequence {
 		s.unsettledBytes -= s.unsettled[0].size()
 		s.unsettled = s.unsettled[1:]
@@ -82,35 +79,28 @@ func (w *workers) durable(sequence uint64) {
 }
 
 // owesReports tells whether a handler's outcome is not yet durable.
-func (w *workers) owesReports() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, r := range w.reports.ended {
-		if r.next > 0 || r.nack != nil {
-			return true
-		}
-	}
-	return len(w.reports.unsettled) > 0
+func (s *source) owesReports() bool {
+	s.workers.mu.Lock()
+	defer s.workers.mu.Unlock()
+	return len(s.unsettled) > 0 || slices.ContainsFunc(s.ended, func(r *run) bool { return r.next > 0 || r.nack != nil })
 }
 
-// newRequest starts a request with the consumer's present appetite. w.mu is held.
-func (w *workers) newRequest(sequence uint64) *wire.ConsumeRequest {
-	request := &wire.ConsumeRequest{Sequence: sequence, RunLength: uint32(w.pace.runLength())}
-	if !w.stopping && !w.reports.recalling && !w.reports.full() {
-		request.Window = uint32(w.cfg.Concurrency + w.pace.prefetch(w.cfg.Concurrency))
-	}
-	return request
+// newRequest starts a request with the consumer's present appetite, and
+// reports whether that is news.
+func (s *source) newRequest(sequence uint64) (request *wire.ConsumeRequest, changed bool) {
+	window := s.window()
+	changed, s.toldWindow = window != s.toldWindow, window
+	return &wire.ConsumeRequest{Sequence: sequence, Window: uint32(window), RunLength: uint32(s.workers.pace.runLength())}, changed
 }
 
 // attachRequest opens a stream with what became of the earlier streams' runs.
-func (w *workers) attachRequest(sequence uint64) *wire.ConsumeRequest {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := &w.reports
+func (s *source) attachRequest(sequence uint64) *wire.ConsumeRequest {
+	s.workers.mu.Lock()
+	defer s.workers.mu.Unlock()
 	for _, r := range s.ended {
 		s.remember(r, sequence)
 	}
-	s.ended, s.recalling, s.recalledBy = nil, false, 0
+	s.ended, s.recalling, s.recalledBy, s.ticking = nil, false, 0, true
 
 	attach := &wire.Attach{}
 	for i := range s.unsettled {
@@ -122,7 +112,7 @@ func (w *workers) attachRequest(sequence uint64) *wire.ConsumeRequest {
 		}
 		attach.Reclaims = append(attach.Reclaims, reclaim)
 	}
-	for r := range w.active {
+	for r := range s.active {
 		r.reported, r.bytes = r.next, 0
 		key, subKey := r.lane()
 		attach.Reclaims = append(attach.Reclaims, &wire.Reclaim{
@@ -130,36 +120,35 @@ func (w *workers) attachRequest(sequence uint64) *wire.ConsumeRequest {
 			Key: string(key), SubKey: string(subKey), Offset: r.GetOffsets()[r.next],
 		})
 	}
-	request := w.newRequest(sequence)
-	request.Attach, request.CreditBytes = attach, creditBytes
-	s.window, s.ticking = request.GetWindow(), true
+	request, _ := s.newRequest(sequence)
+	request.Attach, request.CreditBytes = attach, uint64(creditBytes/len(s.workers.sources))
 	return request
 }
 
 // report returns the next request, or nil if there is nothing to say. Progress
 // within runs is told only on a tick. busy asks for another tick.
-func (w *workers) report(sequence uint64, tick, heartbeat bool) (request *wire.ConsumeRequest, busy bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := &w.reports
+func (s *source) report(sequence uint64, tick, heartbeat bool) (request *wire.ConsumeRequest, busy bool) {
+	s.workers.mu.Lock()
+	defer s.workers.mu.Unlock()
 	var progress []*run
 	if tick {
-		w.returnWaitingRuns()
-		for r := range w.active {
+		now := time.Now()
+		s.returnWaitingRuns(now)
+		busy = s.keepPreference(now)
+		for r := range s.active {
 			if r.next > r.reported {
 				progress = append(progress, r)
 			}
 		}
 	}
-	working := len(w.active)+len(w.queue) > 0
 	// With no runs coming, only a heartbeat brings word of what is durable.
 	heartbeat = heartbeat || tick && s.full()
-
 	if s.recalling && s.recalledBy == 0 {
 		s.recalledBy, heartbeat = sequence, true
 	}
-	request = w.newRequest(sequence)
-	request.Heartbeat, request.Leave = heartbeat, w.stopping && !working
+
+	request, changed := s.newRequest(sequence)
+	request.Heartbeat, request.Leave = heartbeat, s.workers.stopping && s.held == 0
 	reports := make([]wire.Report, len(progress)+len(s.ended))
 	request.Reports = make([]*wire.Report, len(reports))
 	for i, r := range append(progress, s.ended...) {
@@ -175,33 +164,11 @@ func (w *workers) report(sequence uint64, tick, heartbeat bool) (request *wire.C
 	}
 	clear(s.ended)
 	s.ended = s.ended[:0]
-	busy = working || s.full()
+	busy = busy || s.held > 0 || s.full()
 	s.ticking = busy || s.ticking && !tick
 
-	if len(reports) == 0 && !heartbeat && !request.GetLeave() && request.GetWindow() == s.window {
+	if len(reports) == 0 && !heartbeat && !request.GetLeave() && !changed {
 		return nil, busy
 	}
-	s.window = request.GetWindow()
 	return request, busy
-}
-
-// returnWaitingRuns gives back the queue if the workers are not getting to it.
-func (w *workers) returnWaitingRuns() {
-	if len(w.queue) == 0 || len(w.active) < w.cfg.Concurrency {
-		return
-	}
-	if waited := time.Since(w.queue[0].received); waited > maxPrefetchWait {
-		w.pace.stall(waited, w.cfg.Concurrency)
-		w.recall()
-	}
-}
-
-// recall returns every run that has not been started. Those on their way go
-// back too, with the window closed until the broker has heard: otherwise they
-// would overtake the keyless messages that were returned. w.mu is held.
-func (w *workers) recall() {
-	w.reports.recalling = true
-	for len(w.queue) > 0 {
-		w.end(w.pop())
-	}
 }

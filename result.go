@@ -54,8 +54,8 @@ func (r *Result) Wait() ([]Ack, error) {
 // item is what the broker accepts or refuses as a whole: a message, one
 // partition's half, or a decision.
 type item struct {
-	result    *Result
-	partition Partition
+	result *Result
+	target target
 
 	message  encoded
 	ack      *Ack
@@ -89,9 +89,9 @@ func (p *Producer) settle(it *item, err error) {
 	r := it.result
 	if it.ack != nil && err != nil {
 		it.ack.Err = err
-		r.failed.add(it.partition.Topic, it.message.key, r.number, err)
+		r.failed.add(it.target.topic, it.message.key, r.number, err)
 		if r.async {
-			p.paused.add(it.partition.Topic, it.message.key, r.number, err)
+			p.paused.add(it.target.topic, it.message.key, r.number, err)
 		}
 	}
 	if r.unsettled--; r.unsettled > 0 {
@@ -103,7 +103,7 @@ func (p *Producer) settle(it *item, err error) {
 		p.buffers.Put(r.buffer)
 	}
 	r.items, r.buffer, r.failed = nil, nil, pausedKeys{}
-	if o := p.outlets[it.partition]; r.awaited && o != nil {
+	if o := p.outlets[it.target]; r.awaited && o != nil {
 		r.woken = o
 		o.waking.Add(1)
 	}
@@ -149,7 +149,7 @@ func (p *Producer) abandon(r *Result, cause error) {
 		if it.settled {
 			continue
 		}
-		o := p.outlets[it.partition]
+		o := p.outlets[it.target]
 		err := fmt.Errorf("%w: not sent: %w", ErrUnavailable, cause)
 		if it.sent {
 			err = fmt.Errorf("%w: sent, but not answered: %w", ErrUnknownOutcome, cause)

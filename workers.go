@@ -3,13 +3,15 @@ package lanemq
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// workers handles a consumer's runs, each by one goroutine, a message at a time.
+// workers handles a consumer's runs, from all of its topic's partitions. One
+// goroutine takes a run, and handles it a message at a time.
 //
 // A run is queued, then active, then ended. An active run always has a handler
 // running on its next message, because finishing one message and starting the
@@ -20,29 +22,23 @@ type workers struct {
 	cfg     ConsumerConfig
 	handler Handler
 	values  context.Context
+	sources []*source // by partition
 	running sync.WaitGroup
-	// news tells the stream that there is something to report.
-	news chan struct{}
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below, the sources and the runs
 	hasRuns  sync.Cond
 	queue    []*run
-	active   map[*run]struct{}
+	active   int
 	stopping bool
 	pace     pace
-	reports  reports
-
-	// lease is the handlers' context. It is cancelled when the lease runs out,
-	// and a renewal then makes a new one.
-	lease     context.Context
-	endLease  context.CancelFunc
-	leaseEnds time.Time
-	watchdog  *time.Timer
+	// passedOver has the sources whose runs went back unstarted; see window.
+	passedOver []*source
 }
 
 // run is the next few messages of one lane.
 type run struct {
 	*wire.Run
+	source   *source
 	received time.Time
 	bytes    int // of credit that it holds
 	// next is the first message that has not been handled, and reported is the
@@ -53,45 +49,18 @@ type run struct {
 	nack *wire.Nack
 }
 
-func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, handler Handler) *workers {
-	w := &workers{
-		client: client, cfg: cfg, handler: handler, values: values,
-		news: make(chan struct{}, 1), active: map[*run]struct{}{},
-	}
+func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, partitions int, handler Handler) *workers {
+	w := &workers{client: client, cfg: cfg, handler: handler, values: values}
 	w.hasRuns.L = &w.mu
-	w.lease, w.endLease = context.WithCancel(values)
-	w.watchdog = time.AfterFunc(cfg.Lease, w.checkLease)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for index := range partitions {
+		w.sources = append(w.sources, newSource(w, index))
+	}
 	for range cfg.Concurrency {
 		w.running.Go(w.work)
 	}
 	return w
-}
-
-// accept queues runs that the broker chose after it had heard the given request.
-func (w *workers) accept(runs []*wire.Run, heard uint64) {
-	now := time.Now()
-	accepted := make([]run, len(runs))
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for i, sent := range runs {
-		r := &accepted[i]
-		*r = run{Run: sent, received: now}
-		for _, message := range sent.GetMessages() {
-			r.bytes += len(message)
-		}
-		if w.stopping || w.reports.recalling {
-			w.end(r)
-			continue
-		}
-		w.queue = append(w.queue, r)
-		w.hasRuns.Signal()
-	}
-	if s := &w.reports; s.recalledBy != 0 && heard >= s.recalledBy {
-		s.recalling, s.recalledBy = false, 0
-		signal(w.news)
-	} else if !s.ticking {
-		signal(w.news)
-	}
 }
 
 func (w *workers) work() {
@@ -112,14 +81,16 @@ func (w *workers) work() {
 			w.hasRuns.Wait()
 			continue
 		}
-		r = w.pop()
-		w.active[r] = struct{}{}
+		r, w.queue[0], w.queue = w.queue[0], nil, w.queue[1:]
+		s := r.source
+		s.active[r] = struct{}{}
+		w.active++
 		w.handleRun(r)
 		unstarted := r.next == 0 && r.nack == nil
 		w.finishRun(r)
 		r = nil
 		if unstarted && !w.stopping {
-			w.recall()
+			s.recall()
 			// It may well come straight back.
 			w.mu.Unlock()
 			time.Sleep(reportInterval)
@@ -129,22 +100,31 @@ func (w *workers) work() {
 }
 
 func (w *workers) finishRun(r *run) {
-	delete(w.active, r)
-	w.end(r)
+	delete(r.source.active, r)
+	w.active--
+	r.source.end(r)
+	// While enough is prefetched, reports can wait for company.
+	if len(w.queue) <= w.pace.prefetch(w.cfg.Concurrency)/2 {
+		w.tellSources()
+	}
 }
 
-func (w *workers) pop() *run {
-	r := w.queue[0]
-	w.queue[0], w.queue = nil, w.queue[1:]
-	return r
+// tellSources wakes each stream that has runs to report, or room to offer
+// where its primary knows of none.
+func (w *workers) tellSources() {
+	for _, s := range w.sources {
+		if len(s.ended) > 0 || s.toldWindow <= s.held && s.window() > s.held {
+			signal(s.news)
+		}
+	}
 }
 
 // handleRun holds w.mu except while the handler runs.
 func (w *workers) handleRun(r *run) {
 	start := time.Now()
-	leaseLeft, elapsed := w.leaseEnds.Sub(start), time.Duration(0)
+	leaseLeft, elapsed := r.source.leaseEnds.Sub(start), time.Duration(0)
 	for r.next < len(r.GetMessages()) && !r.cut && elapsed < min(maxRunTime, leaseLeft) {
-		ctx, index := w.lease, r.next
+		ctx, index := r.source.lease, r.next
 		w.mu.Unlock()
 		handled, nack := w.handle(ctx, r, index)
 		elapsed = time.Since(start)
@@ -188,9 +168,10 @@ func (w *workers) callHandler(ctx context.Context, r *run, index int) (err error
 			Topic: w.cfg.Topic, ID: id, Key: key, SubKey: subKey,
 			Metadata: view.Metadata(), Payload: view.Payload,
 		},
-		Group:   w.cfg.Group,
-		Offset:  r.GetOffsets()[index],
-		Attempt: int(r.attempt(index)),
+		Group:     w.cfg.Group,
+		Partition: r.source.index,
+		Offset:    r.GetOffsets()[index],
+		Attempt:   int(r.attempt(index)),
 	})
 	switch {
 	case err == nil:
@@ -209,53 +190,15 @@ func (r *run) attempt(index int) uint32 {
 	return 1
 }
 
-// end hands a run over to be reported. w.mu is held.
-func (w *workers) end(r *run) {
-	w.reports.ended = append(w.reports.ended, r)
-	// While enough is prefetched, the report can wait for company.
-	if len(w.queue) <= w.pace.prefetch(w.cfg.Concurrency)/2 {
-		signal(w.news)
-	}
-}
-
-// renew extends the lease, counted from when the request for it was sent.
-func (w *workers) renew(sent time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.stopping && w.lease.Err() != nil {
-		return
-	}
-	w.leaseEnds = sent.Add(w.cfg.Lease)
-	w.watchdog.Reset(time.Until(w.leaseEnds))
-	if w.lease.Err() != nil {
-		w.lease, w.endLease = context.WithCancel(w.values)
-	}
-}
-
-func (w *workers) checkLease() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if time.Now().Before(w.leaseEnds) {
-		return
-	}
-	if len(w.active) > 0 {
-		w.client.log.Warn("consumer lost its lease; cancelling its handlers", "topic", w.cfg.Topic, "group", w.cfg.Group)
-	}
-	w.endLease()
-}
-
-// detach gives up all that has not been started, because the stream broke.
-func (w *workers) detach() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.queue = nil
-	w.cutActive()
-}
-
-func (w *workers) cutActive() {
-	for r := range w.active {
-		r.cut = true
-	}
+// takeQueued removes a source's runs from the queue, and returns them.
+func (w *workers) takeQueued(s *source) (taken []*run) {
+	w.queue = slices.DeleteFunc(w.queue, func(r *run) bool {
+		if r.source == s {
+			taken = append(taken, r)
+		}
+		return r.source == s
+	})
+	return taken
 }
 
 // stop starts no further handler, and returns the queued runs.
@@ -263,10 +206,11 @@ func (w *workers) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stopping = true
-	w.recall()
-	w.cutActive()
+	for _, s := range w.sources {
+		s.recall()
+		s.cutActive()
+	}
 	w.hasRuns.Broadcast()
-	signal(w.news)
 }
 
 // finish waits for the running handlers after stop, and cancels them after
@@ -287,8 +231,15 @@ func (w *workers) finish(grace time.Duration) bool {
 	}
 	finished := within(grace)
 	w.mu.Lock()
-	w.endLease()
-	w.watchdog.Stop()
+	for _, s := range w.sources {
+		s.endLease()
+		s.watchdog.Stop()
+	}
 	w.mu.Unlock()
 	return finished || within(cancelGrace)
+}
+
+// owesReports tells whether a handler's outcome is not yet durable.
+func (w *workers) owesReports() bool {
+	return slices.ContainsFunc(w.sources, (*source).owesReports)
 }

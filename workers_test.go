@@ -22,9 +22,9 @@ func runOf(offset uint64, length int) []*wire.Run {
 }
 
 // slowWorker takes the given time over each message, on synctest's clock.
-func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (w *workers, handled chan uint64) {
+func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (s *source, handled chan uint64) {
 	handled = make(chan uint64, 100)
-	w = startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, func(_ context.Context, d *Delivery) error {
+	w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, 1, func(_ context.Context, d *Delivery) error {
 		time.Sleep(each)
 		handled <- d.Offset
 		return nil
@@ -33,36 +33,36 @@ func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (w *worke
 		w.stop()
 		assert.True(t, w.finish(time.Hour))
 	})
-	w.renew(time.Now())
-	return w, handled
+	w.sources[0].renew(time.Now())
+	return w.sources[0], handled
 }
 
 func TestARunOnItsWayDoesNotOvertakeReturnedOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, handled := slowWorker(t, time.Second, time.Minute)
-		w.accept(append(runOf(1, 1), runOf(2, 1)...), 1)
+		s, handled := slowWorker(t, time.Second, time.Minute)
+		s.accept(append(runOf(1, 1), runOf(2, 1)...), 1)
 		time.Sleep(2 * maxPrefetchWait)
-		request, _ := w.report(2, true, false)
+		request, _ := s.report(2, true, false)
 		require.Len(t, request.GetReports(), 1, "run 2 goes back")
 		assert.Zero(t, request.GetWindow())
 
-		w.accept(runOf(3, 1), 1)
-		w.accept(nil, 2)
-		request, _ = w.report(3, false, false)
+		s.accept(runOf(3, 1), 1)
+		s.accept(nil, 2)
+		request, _ = s.report(3, false, false)
 		require.Len(t, request.GetReports(), 1, "and so does run 3")
 		assert.Equal(t, uint32(1), request.GetWindow())
 
-		w.accept(runOf(2, 1), 3)
+		s.accept(runOf(2, 1), 3)
 		assert.Equal(t, []uint64{1, 2}, []uint64{<-handled, <-handled})
 	})
 }
 
 func TestASlowRunIsCutShortSoThatOtherKeysGetTheirTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, handled := slowWorker(t, maxRunTime/2, time.Minute)
-		w.accept(runOf(1, 10), 1)
+		s, handled := slowWorker(t, maxRunTime/2, time.Minute)
+		s.accept(runOf(1, 10), 1)
 		time.Sleep(time.Second)
-		request, _ := w.report(2, false, false)
+		request, _ := s.report(2, false, false)
 		assert.Len(t, handled, 2)
 		assert.Equal(t, uint32(2), request.GetReports()[0].GetConfirmed())
 		assert.Equal(t, uint32(1), request.GetRunLength())
@@ -71,9 +71,9 @@ func TestASlowRunIsCutShortSoThatOtherKeysGetTheirTurn(t *testing.T) {
 
 func TestNoMessageStartsAfterTheLeaseHasRunOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, handled := slowWorker(t, 0, time.Second)
+		s, handled := slowWorker(t, 0, time.Second)
 		time.Sleep(time.Second)
-		w.accept(runOf(1, 1), 1)
+		s.accept(runOf(1, 1), 1)
 		synctest.Wait()
 		assert.Empty(t, handled)
 	})
@@ -81,9 +81,9 @@ func TestNoMessageStartsAfterTheLeaseHasRunOut(t *testing.T) {
 
 func TestAConsumerFullOfOutcomesAsksWhatIsDurable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, _ := slowWorker(t, 0, time.Minute)
-		w.reports.unsettled = make([]outcome, maxUnsettled)
-		request, busy := w.report(2, true, false)
+		s, _ := slowWorker(t, 0, time.Minute)
+		s.unsettled = make([]outcome, maxUnsettled)
+		request, busy := s.report(2, true, false)
 		assert.Zero(t, request.GetWindow())
 		assert.True(t, request.GetHeartbeat() && busy)
 	})

@@ -6,26 +6,33 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc"
 
-	"github.com/lanemq/lanemq/broker/internal/catalog"
-	"github.com/lanemq/lanemq/broker/internal/primary"
+	"github.com/lanemq/lanemq/broker/internal/cluster"
 	"github.com/lanemq/lanemq/broker/internal/rpc"
-	"github.com/lanemq/lanemq/broker/internal/store"
-	"github.com/lanemq/lanemq/broker/internal/store/pebble"
+	"github.com/lanemq/lanemq/internal/link"
+	"github.com/lanemq/lanemq/internal/wire"
 )
+
+// proxyReadyTimeout is how long a proxy's Ready waits for the broker.
+const proxyReadyTimeout = 2 * time.Second
 
 // Node is a running broker.
 type Node struct {
-	addr  string
-	close func() error
+	addr    string
+	closing atomic.Bool
+	ready   func() bool
+	close   func() error
 }
 
-// Start opens the data folder, loads every partition and begins to serve. When
-// it returns, the node can take a publish. ctx bounds only the start.
+// Start opens the node's stores, loads its partitions and begins to serve. ctx
+// bounds only the start. A node of a cluster needs its first store to answer,
+// and is given its share of the partitions in the moments after.
 //
 // A partition whose data is corrupt is logged and refuses its clients; the
 // others serve.
@@ -34,34 +41,74 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := pebble.Open(vfs.Default, cfg.Dir, cfg.Logger)
+	n, err := startAny(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("broker: %w", err)
 	}
-	return start(ctx, cfg, s)
+	return n, nil
 }
 
-// start runs a node on s, which it closes in the end, or at once if it fails.
-func start(ctx context.Context, cfg Config, s store.Store) (_ *Node, err error) {
-	primaries := primary.NewSet(s, cfg.primaries())
-	defer func() {
-		if err != nil {
-			err = errors.Join(fmt.Errorf("broker: %w", err), primaries.Close(), s.Close())
-		}
-	}()
-	topics, err := catalog.Open(ctx, s)
-	if err != nil {
-		return nil, fmt.Errorf("reading the catalog: %w", err)
+func startAny(ctx context.Context, cfg Config) (*Node, error) {
+	if len(cfg.Proxy) > 0 {
+		return startProxy(ctx, cfg)
 	}
-	if err := primaries.Own(ctx, topics.Partitions()); err != nil {
+	sources, err := newSources(cfg)
+	if err != nil {
 		return nil, err
 	}
+	return start(ctx, cfg, sources)
+}
+
+func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
+	// The stores come first: if a second broker is started by mistake, its
+	// folder matters more than its port.
+	var listener net.Listener
+	joined, err := cluster.Join(ctx, cluster.Config{
+		Stores: sources.list, Lease: sources.lease, Primaries: cfg.primaries(), Logger: cfg.Logger,
+		Listen: func() (advertise string, err error) {
+			if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen); err != nil {
+				return "", err
+			}
+			return sources.advertise(cfg, listener.Addr()), nil
+		},
+	})
+	if err != nil {
+		if listener != nil {
+			_ = listener.Close() // err says what matters
+		}
+		return nil, err
+	}
+	stop := serve(rpc.NewServer(joined), listener, cfg)
+	return &Node{addr: listener.Addr().String(), ready: joined.Ready, close: sync.OnceValue(func() error {
+		joined.Drain()
+		return errors.Join(stop(), joined.Close())
+	})}, nil
+}
+
+func startProxy(ctx context.Context, cfg Config) (*Node, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
 	if err != nil {
 		return nil, err
 	}
+	addr := listener.Addr().String()
+	if slices.Contains(cfg.Proxy, addr) || slices.Contains(cfg.Proxy, cfg.Listen) {
+		return nil, errors.Join(fmt.Errorf("Config.Proxy has the proxy's own address, %s", addr), listener.Close())
+	}
+	pool, err := link.NewPool(cfg.Proxy)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("Config.Proxy: %w", err), listener.Close())
+	}
+	ready := func() bool {
+		ctx, cancel := context.WithTimeout(context.Background(), proxyReadyTimeout)
+		defer cancel()
+		_, err := link.Call(ctx, pool, &wire.DescribeBrokerRequest{}, wire.AdminServiceClient.DescribeBroker)
+		return err == nil
+	}
+	return &Node{addr: addr, ready: ready, close: sync.OnceValue(serve(rpc.NewProxy(pool), listener, cfg))}, nil
+}
 
-	server := rpc.NewServer(topics, primaries)
+// serve runs the server in the background until stop.
+func serve(server *rpc.Server, listener net.Listener, cfg Config) (stop func() error) {
 	served := make(chan error, 1)
 	go func() {
 		err := server.Serve(listener)
@@ -72,15 +119,23 @@ func start(ctx context.Context, cfg Config, s store.Store) (_ *Node, err error) 
 		}
 		served <- err
 	}()
-	return &Node{addr: listener.Addr().String(), close: sync.OnceValue(func() error {
+	return func() error {
 		server.Close()
-		return errors.Join(<-served, primaries.Close(), s.Close())
-	})}, nil
+		return <-served
+	}
 }
 
 // Addr returns the HOST:PORT that the node listens on.
 func (n *Node) Addr() string { return n.addr }
 
-// Close drains the node: it answers the publishes that are under way, writes a
-// checkpoint and releases the folder. Clients carry on once it is back.
-func (n *Node) Close() error { return n.close() }
+// Ready reports whether the node can take a publish. It cannot once Close has
+// begun, nor while it is cut off from its first store or, as a proxy, from its broker.
+func (n *Node) Ready() bool { return !n.closing.Load() && n.ready() }
+
+// Close drains the node. It hands its partitions to the cluster's other nodes,
+// if there are any, answers the publishes that are under way, and writes a
+// checkpoint. Clients carry on elsewhere, or once it is back.
+func (n *Node) Close() error {
+	n.closing.Store(true)
+	return n.close()
+}

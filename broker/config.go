@@ -24,7 +24,7 @@ const (
 
 	minNodeLease = 500 * time.Millisecond
 	maxNodeLease = time.Minute
-	maxStores = 64
+	maxStores    = 64
 )
 
 // Config configures a [Node]. It needs exactly one of Dir, Stores and Proxy.
@@ -45,7 +45,8 @@ type Config struct {
 	Listen string
 	// Advertise is the HOST:PORT at which a cluster's other nodes reach this
 	// one, and clients too if they can. Default: the address that it listens
-	// on, or if that is every address, the one that it reaches PostgreSQL from.
+	// on; if that is every address, the one that it reaches PostgreSQL from, or
+	// its host name if PostgreSQL is on the same machine.
 	Advertise string
 	// Schema holds a cluster's tables in each store. Default: "lanemq_broker".
 	Schema string

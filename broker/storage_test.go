@@ -19,17 +19,18 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/cluster"
 	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/broker/internal/store/pebble"
+	"github.com/lanemq/lanemq/internal/testenv"
 )
 
 const patience = 60 * time.Second
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func openStore(t *testing.T, files vfs.FS, dir string) store.Store {
 	s, err := pebble.Open(files, dir, slog.New(slog.DiscardHandler))
@@ -49,7 +50,7 @@ func startOn(t *testing.T, s store.Store) *fixture {
 	cfg, err := Config{Dir: "unused", Listen: "127.0.0.1:0"}.checked()
 	require.NoError(t, err)
 	f := &fixture{t: t}
-	f.node, err = start(t.Context(), cfg, s)
+	f.node, err = start(t.Context(), cfg, &sources{list: []cluster.Source{{Open: func(context.Context) (store.Store, error) { return s, nil }}}})
 	require.NoError(t, err)
 	f.client, err = lanemq.NewClient(lanemq.Config{Addrs: []string{f.node.Addr()}, Timeout: patience})
 	require.NoError(t, err)
@@ -230,9 +231,10 @@ func newDamaged(t *testing.T) *damaged {
 	f.mustDrain("orders", "g")
 	f.publish("orders", 0, 3)
 	f.publish("healthy", 0, 3)
-	topics, err := catalog.Open(t.Context(), s)
+	topics := catalog.New(s)
+	_, _, err := topics.CatchUp(t.Context(), math.MaxUint64)
 	require.NoError(t, err)
-	d.partition = topics.Topic("lane://default/orders")[0].ID
+	d.partition = topics.Topic("lane://default/orders").ID()
 	f.close()
 	return d
 }

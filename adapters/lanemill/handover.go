@@ -34,7 +34,7 @@ type handover struct {
 	mu      sync.Mutex // guards the fields below, and sends on out
 	changed sync.Cond  // a stale message, the lease or the subscription has ended
 	stopped bool
-	lease   context.Context // the latest that a worker has brought
+	leases  map[int]context.Context // the latest that a worker has brought, by partition
 	pending []*pending
 	stale   []*pending // those of pending that are from an earlier lease
 }
@@ -49,7 +49,7 @@ type pending struct {
 }
 
 func newHandover(concurrency int) *handover {
-	h := &handover{out: make(chan *message.Message, concurrency)}
+	h := &handover{out: make(chan *message.Message, concurrency), leases: map[int]context.Context{}}
 	h.changed.L = &h.mu
 	return h
 }
@@ -84,8 +84,11 @@ func (h *handover) offer(p *pending) bool {
 		if h.stopped || lease.Err() != nil {
 			return false
 		}
-		if lease != h.lease {
-			h.lease, h.stale = lease, slices.Clone(h.pending)
+		if partition := p.ctx.delivery.Partition; lease != h.leases[partition] {
+			h.leases[partition] = lease
+			h.stale = slices.DeleteFunc(slices.Clone(h.pending), func(q *pending) bool {
+				return q.ctx.lease == h.leases[q.ctx.delivery.Partition]
+			})
 			h.afterFunc(lease, h.recall)
 		}
 		if !slices.ContainsFunc(h.stale, p.orderedWith) {

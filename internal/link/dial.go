@@ -3,6 +3,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,17 +15,25 @@ import (
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/lanemq/lanemq/internal/backoff"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const (
 	dialTimeout = 3 * time.Second
-	// MinRedial and MaxRedial bound the wait before a connection or a stream is tried again.
-	MinRedial = 20 * time.Millisecond
+	minRedial   = 20 * time.Millisecond
+	// MaxRedial is the longest wait before a connection or a stream is tried again.
 	MaxRedial = 500 * time.Millisecond
 )
+
+// WaitToRedial pauses after a stream's nth failure in a row. It reports false
+// if ctx ended first.
+func WaitToRedial(ctx context.Context, failures int) bool {
+	return backoff.Policy{Min: minRedial, Max: MaxRedial}.Wait(ctx, failures)
+}
 
 // CheckAddr fails unless addr is HOST:PORT.
 func CheckAddr(addr string) error {
@@ -39,12 +48,12 @@ func CheckAddr(addr string) error {
 }
 
 // Dial returns a connection to one node, which connects on first use.
-func Dial(addr string) (*grpc.ClientConn, error) {
+func Dial(addr string, codec *wire.Codec) (*grpc.ClientConn, error) {
 	// The name is looked up again for each connect, so a node may move.
 	return grpc.NewClient("passthrough:///"+url.PathEscape(addr),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           grpcbackoff.Config{BaseDelay: MinRedial, Multiplier: 2, Jitter: 0.25, MaxDelay: MaxRedial},
+			Backoff:           grpcbackoff.Config{BaseDelay: minRedial, Multiplier: 2, Jitter: 0.25, MaxDelay: MaxRedial},
 			MinConnectTimeout: dialTimeout,
 		}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: wire.KeepaliveTime, Timeout: wire.KeepaliveTimeout}),
@@ -52,7 +61,8 @@ func Dial(addr string) (*grpc.ClientConn, error) {
 		grpc.WithStaticConnWindowSize(wire.ConnWindowBytes),
 		grpc.WithReadBufferSize(wire.SocketBufferBytes),
 		grpc.WithWriteBufferSize(wire.SocketBufferBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxFrameBytes), grpc.ForceCodecV2(codec)),
+		experimental.WithBufferPool(codec),
 	)
 }
 

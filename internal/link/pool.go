@@ -14,13 +14,8 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-const (
-	// probeTimeout is how long a node gets to say who it is, when there is
-	// another to try.
-	probeTimeout = time.Second
-	// watchInterval is how often a cluster is asked which nodes it has.
-	watchInterval = 500 * time.Millisecond
-)
+// probeTimeout is how long a node gets to say who it is, when there is another to try.
+const probeTimeout = time.Second
 
 // Pool is a client's connections to one broker. It is safe for concurrent use.
 //
@@ -34,6 +29,7 @@ const (
 // the streams on it to the new primaries.
 type Pool struct {
 	seeds   []string
+	codec   wire.Codec
 	cancel  context.CancelFunc
 	watcher sync.WaitGroup
 
@@ -83,6 +79,13 @@ func (p *Pool) Close() error {
 	return errors.Join(errs...)
 }
 
+// Closed reports whether Close has been called.
+func (p *Pool) Closed() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.closed
+}
+
 func (p *Pool) conn(addr string) (*conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -90,7 +93,7 @@ func (p *Pool) conn(addr string) (*conn, error) {
 		return nil, wire.Unavailablef("the client is closed")
 	}
 	if p.conns[addr] == nil {
-		dialed, err := Dial(addr)
+		dialed, err := Dial(addr, &p.codec)
 		if err != nil {
 			return nil, err
 		}
@@ -225,7 +228,7 @@ func Call[Request, Response any](ctx context.Context, p *Pool, request *Request,
 }
 
 func (p *Pool) watch(ctx context.Context) {
-	ticker := time.NewTicker(watchInterval)
+	ticker := time.NewTicker(wire.WatchInterval)
 	defer ticker.Stop()
 	for {
 		select {

@@ -59,8 +59,12 @@ func (*DescribeBrokerRequest) Descriptor() ([]byte, []int) {
 
 type DescribeBrokerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 16 bytes, chosen when the store was made.
-	Id            []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The cluster's, or the single node's. It was chosen when the store was made.
+	Id []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The node that answers, and all that have a lease. Both are empty from a
+	// single node or a proxy, which is then the only one to talk to.
+	Node          []byte  `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Nodes         []*Node `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -102,6 +106,804 @@ func (x *DescribeBrokerResponse) GetId() []byte {
 	return nil
 }
 
+func (x *DescribeBrokerResponse) GetNode() []byte {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *DescribeBrokerResponse) GetNodes() []*Node {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+type Node struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// New each time that the node joins.
+	Id            []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Addr          string `protobuf:"bytes,2,opt,name=addr,proto3" json:"addr,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node) Reset() {
+	*x = Node{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node) ProtoMessage() {}
+
+func (x *Node) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node.ProtoReflect.Descriptor instead.
+func (*Node) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Node) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *Node) GetAddr() string {
+	if x != nil {
+		return x.Addr
+	}
+	return ""
+}
+
+type DescribeClusterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeClusterRequest) Reset() {
+	*x = DescribeClusterRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeClusterRequest) ProtoMessage() {}
+
+func (x *DescribeClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeClusterRequest.ProtoReflect.Descriptor instead.
+func (*DescribeClusterRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+type DescribeClusterResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Nodes []*NodeStatus          `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The first has the catalog.
+	Stores        []*StoreStatus `protobuf:"bytes,3,rep,name=stores,proto3" json:"stores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeClusterResponse) Reset() {
+	*x = DescribeClusterResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeClusterResponse) ProtoMessage() {}
+
+func (x *DescribeClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeClusterResponse.ProtoReflect.Descriptor instead.
+func (*DescribeClusterResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *DescribeClusterResponse) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *DescribeClusterResponse) GetNodes() []*NodeStatus {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *DescribeClusterResponse) GetStores() []*StoreStatus {
+	if x != nil {
+		return x.Stores
+	}
+	return nil
+}
+
+type NodeStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Leader        bool                   `protobuf:"varint,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	Draining      bool                   `protobuf:"varint,3,opt,name=draining,proto3" json:"draining,omitempty"`
+	Partitions    uint32                 `protobuf:"varint,4,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeStatus) Reset() {
+	*x = NodeStatus{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeStatus) ProtoMessage() {}
+
+func (x *NodeStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
+func (*NodeStatus) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *NodeStatus) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetLeader() bool {
+	if x != nil {
+		return x.Leader
+	}
+	return false
+}
+
+func (x *NodeStatus) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *NodeStatus) GetPartitions() uint32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+type StoreStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if the answering node has never reached it.
+	Id []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Its hosts and database, or its folder. Empty if the answering node was not given it.
+	Name       string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Partitions uint32 `protobuf:"varint,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// How many servers have a message on disk when it is acked; 0 with a problem.
+	Copies        uint32 `protobuf:"varint,4,opt,name=copies,proto3" json:"copies,omitempty"`
+	Problem       string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreStatus) Reset() {
+	*x = StoreStatus{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreStatus) ProtoMessage() {}
+
+func (x *StoreStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreStatus.ProtoReflect.Descriptor instead.
+func (*StoreStatus) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *StoreStatus) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *StoreStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StoreStatus) GetPartitions() uint32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetCopies() uint32 {
+	if x != nil {
+		return x.Copies
+	}
+	return 0
+}
+
+func (x *StoreStatus) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+type LocateTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Makes a missing topic, with one partition.
+	Create        bool `protobuf:"varint,2,opt,name=create,proto3" json:"create,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateTopicRequest) Reset() {
+	*x = LocateTopicRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateTopicRequest) ProtoMessage() {}
+
+func (x *LocateTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateTopicRequest.ProtoReflect.Descriptor instead.
+func (*LocateTopicRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *LocateTopicRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *LocateTopicRequest) GetCreate() bool {
+	if x != nil {
+		return x.Create
+	}
+	return false
+}
+
+type LocateTopicResponse struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Topic         *Topic                  `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Broker        *DescribeBrokerResponse `protobuf:"bytes,2,opt,name=broker,proto3" json:"broker,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateTopicResponse) Reset() {
+	*x = LocateTopicResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateTopicResponse) ProtoMessage() {}
+
+func (x *LocateTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateTopicResponse.ProtoReflect.Descriptor instead.
+func (*LocateTopicResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *LocateTopicResponse) GetTopic() *Topic {
+	if x != nil {
+		return x.Topic
+	}
+	return nil
+}
+
+func (x *LocateTopicResponse) GetBroker() *DescribeBrokerResponse {
+	if x != nil {
+		return x.Broker
+	}
+	return nil
+}
+
+type Topic struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Tells it from earlier and later topics of its name.
+	Id            uint64       `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	Partitions    []*Placement `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Topic) Reset() {
+	*x = Topic{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Topic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Topic) ProtoMessage() {}
+
+func (x *Topic) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Topic.ProtoReflect.Descriptor instead.
+func (*Topic) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Topic) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Topic) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Topic) GetPartitions() []*Placement {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+type Placement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty while the partition has no primary.
+	Node          []byte `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Store         []byte `protobuf:"bytes,2,opt,name=store,proto3" json:"store,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Placement) Reset() {
+	*x = Placement{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placement) ProtoMessage() {}
+
+func (x *Placement) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placement.ProtoReflect.Descriptor instead.
+func (*Placement) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Placement) GetNode() []byte {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *Placement) GetStore() []byte {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
+type CreateTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// From 1 to 256.
+	Partitions    uint32 `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTopicRequest) Reset() {
+	*x = CreateTopicRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTopicRequest) ProtoMessage() {}
+
+func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTopicRequest.ProtoReflect.Descriptor instead.
+func (*CreateTopicRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CreateTopicRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *CreateTopicRequest) GetPartitions() uint32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+type CreateTopicResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTopicResponse) Reset() {
+	*x = CreateTopicResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTopicResponse) ProtoMessage() {}
+
+func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTopicResponse.ProtoReflect.Descriptor instead.
+func (*CreateTopicResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+type ListTopicsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last name of the page before.
+	After         string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTopicsRequest) Reset() {
+	*x = ListTopicsRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTopicsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTopicsRequest) ProtoMessage() {}
+
+func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTopicsRequest.ProtoReflect.Descriptor instead.
+func (*ListTopicsRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ListTopicsRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+type ListTopicsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By full name. An empty page is the end.
+	Topics        []*Topic `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTopicsResponse) Reset() {
+	*x = ListTopicsResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTopicsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTopicsResponse) ProtoMessage() {}
+
+func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTopicsResponse.ProtoReflect.Descriptor instead.
+func (*ListTopicsResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListTopicsResponse) GetTopics() []*Topic {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type DeleteTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// From LocateTopic. The call succeeds if that topic is gone already.
+	TopicId       uint64 `protobuf:"varint,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteTopicRequest) Reset() {
+	*x = DeleteTopicRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteTopicRequest) ProtoMessage() {}
+
+func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
+func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DeleteTopicRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *DeleteTopicRequest) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
+}
+
+type DeleteTopicResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteTopicResponse) Reset() {
+	*x = DeleteTopicResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteTopicResponse) ProtoMessage() {}
+
+func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
+func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
 type DescribeTopicRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -111,7 +913,7 @@ type DescribeTopicRequest struct {
 
 func (x *DescribeTopicRequest) Reset() {
 	*x = DescribeTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[2]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -123,7 +925,7 @@ func (x *DescribeTopicRequest) String() string {
 func (*DescribeTopicRequest) ProtoMessage() {}
 
 func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[2]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -136,7 +938,7 @@ func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicRequest.ProtoReflect.Descriptor instead.
 func (*DescribeTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DescribeTopicRequest) GetTopic() string {
@@ -155,7 +957,7 @@ type DescribeTopicResponse struct {
 
 func (x *DescribeTopicResponse) Reset() {
 	*x = DescribeTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[3]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -167,7 +969,7 @@ func (x *DescribeTopicResponse) String() string {
 func (*DescribeTopicResponse) ProtoMessage() {}
 
 func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[3]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -180,12 +982,100 @@ func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicResponse.ProtoReflect.Descriptor instead.
 func (*DescribeTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DescribeTopicResponse) GetPartitions() []*PartitionStatus {
 	if x != nil {
 		return x.Partitions
+	}
+	return nil
+}
+
+type DescribePartitionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Partition     *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribePartitionRequest) Reset() {
+	*x = DescribePartitionRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribePartitionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribePartitionRequest) ProtoMessage() {}
+
+func (x *DescribePartitionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribePartitionRequest.ProtoReflect.Descriptor instead.
+func (*DescribePartitionRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DescribePartitionRequest) GetPartition() *Partition {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+type DescribePartitionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        *PartitionStatus       `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribePartitionResponse) Reset() {
+	*x = DescribePartitionResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribePartitionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribePartitionResponse) ProtoMessage() {}
+
+func (x *DescribePartitionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribePartitionResponse.ProtoReflect.Descriptor instead.
+func (*DescribePartitionResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *DescribePartitionResponse) GetStatus() *PartitionStatus {
+	if x != nil {
+		return x.Status
 	}
 	return nil
 }
@@ -206,7 +1096,7 @@ type PartitionStatus struct {
 
 func (x *PartitionStatus) Reset() {
 	*x = PartitionStatus{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[4]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -218,7 +1108,7 @@ func (x *PartitionStatus) String() string {
 func (*PartitionStatus) ProtoMessage() {}
 
 func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[4]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -231,7 +1121,7 @@ func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionStatus.ProtoReflect.Descriptor instead.
 func (*PartitionStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PartitionStatus) GetNextOffset() uint64 {
@@ -283,7 +1173,7 @@ type GroupStatus struct {
 
 func (x *GroupStatus) Reset() {
 	*x = GroupStatus{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[5]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -295,7 +1185,7 @@ func (x *GroupStatus) String() string {
 func (*GroupStatus) ProtoMessage() {}
 
 func (x *GroupStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[5]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -308,7 +1198,7 @@ func (x *GroupStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupStatus.ProtoReflect.Descriptor instead.
 func (*GroupStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GroupStatus) GetName() string {
@@ -343,16 +1233,75 @@ var File_lanemq_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\"\x17\n" +
-	"\x15DescribeBrokerRequest\"(\n" +
+	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x17lanemq/v1/message.proto\"\x17\n" +
+	"\x15DescribeBrokerRequest\"c\n" +
 	"\x16DescribeBrokerResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\",\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\fR\x04node\x12%\n" +
+	"\x05nodes\x18\x03 \x03(\v2\x0f.lanemq.v1.NodeR\x05nodes\"*\n" +
+	"\x04Node\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
+	"\x04addr\x18\x02 \x01(\tR\x04addr\"\x18\n" +
+	"\x16DescribeClusterRequest\"\x86\x01\n" +
+	"\x17DescribeClusterResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12+\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x15.lanemq.v1.NodeStatusR\x05nodes\x12.\n" +
+	"\x06stores\x18\x03 \x03(\v2\x16.lanemq.v1.StoreStatusR\x06stores\"\x85\x01\n" +
+	"\n" +
+	"NodeStatus\x12#\n" +
+	"\x04node\x18\x01 \x01(\v2\x0f.lanemq.v1.NodeR\x04node\x12\x16\n" +
+	"\x06leader\x18\x02 \x01(\bR\x06leader\x12\x1a\n" +
+	"\bdraining\x18\x03 \x01(\bR\bdraining\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x04 \x01(\rR\n" +
+	"partitions\"\x83\x01\n" +
+	"\vStoreStatus\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x03 \x01(\rR\n" +
+	"partitions\x12\x16\n" +
+	"\x06copies\x18\x04 \x01(\rR\x06copies\x12\x18\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\"B\n" +
+	"\x12LocateTopicRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
+	"\x06create\x18\x02 \x01(\bR\x06create\"x\n" +
+	"\x13LocateTopicResponse\x12&\n" +
+	"\x05topic\x18\x01 \x01(\v2\x10.lanemq.v1.TopicR\x05topic\x129\n" +
+	"\x06broker\x18\x02 \x01(\v2!.lanemq.v1.DescribeBrokerResponseR\x06broker\"a\n" +
+	"\x05Topic\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x124\n" +
+	"\n" +
+	"partitions\x18\x03 \x03(\v2\x14.lanemq.v1.PlacementR\n" +
+	"partitions\"5\n" +
+	"\tPlacement\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\fR\x04node\x12\x14\n" +
+	"\x05store\x18\x02 \x01(\fR\x05store\"J\n" +
+	"\x12CreateTopicRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x01(\rR\n" +
+	"partitions\"\x15\n" +
+	"\x13CreateTopicResponse\")\n" +
+	"\x11ListTopicsRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\tR\x05after\">\n" +
+	"\x12ListTopicsResponse\x12(\n" +
+	"\x06topics\x18\x01 \x03(\v2\x10.lanemq.v1.TopicR\x06topics\"E\n" +
+	"\x12DeleteTopicRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\x04R\atopicId\"\x15\n" +
+	"\x13DeleteTopicResponse\",\n" +
 	"\x14DescribeTopicRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\"S\n" +
 	"\x15DescribeTopicResponse\x12:\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x1a.lanemq.v1.PartitionStatusR\n" +
-	"partitions\"\xc0\x01\n" +
+	"partitions\"N\n" +
+	"\x18DescribePartitionRequest\x122\n" +
+	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\"O\n" +
+	"\x19DescribePartitionResponse\x122\n" +
+	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xc0\x01\n" +
 	"\x0fPartitionStatus\x12\x1f\n" +
 	"\vnext_offset\x18\x01 \x01(\x04R\n" +
 	"nextOffset\x12#\n" +
@@ -364,10 +1313,17 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x18\n" +
 	"\afailing\x18\x03 \x01(\x04R\afailing\x12\x1c\n" +
-	"\tconsumers\x18\x04 \x01(\rR\tconsumers2\xb9\x01\n" +
+	"\tconsumers\x18\x04 \x01(\rR\tconsumers2\xa8\x05\n" +
 	"\fAdminService\x12U\n" +
-	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12R\n" +
-	"\rDescribeTopic\x12\x1f.lanemq.v1.DescribeTopicRequest\x1a .lanemq.v1.DescribeTopicResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12X\n" +
+	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12L\n" +
+	"\vLocateTopic\x12\x1d.lanemq.v1.LocateTopicRequest\x1a\x1e.lanemq.v1.LocateTopicResponse\x12L\n" +
+	"\vCreateTopic\x12\x1d.lanemq.v1.CreateTopicRequest\x1a\x1e.lanemq.v1.CreateTopicResponse\x12I\n" +
+	"\n" +
+	"ListTopics\x12\x1c.lanemq.v1.ListTopicsRequest\x1a\x1d.lanemq.v1.ListTopicsResponse\x12L\n" +
+	"\vDeleteTopic\x12\x1d.lanemq.v1.DeleteTopicRequest\x1a\x1e.lanemq.v1.DeleteTopicResponse\x12R\n" +
+	"\rDescribeTopic\x12\x1f.lanemq.v1.DescribeTopicRequest\x1a .lanemq.v1.DescribeTopicResponse\x12^\n" +
+	"\x11DescribePartition\x12#.lanemq.v1.DescribePartitionRequest\x1a$.lanemq.v1.DescribePartitionResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_admin_proto_rawDescOnce sync.Once
@@ -381,27 +1337,67 @@ func file_lanemq_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lanemq_v1_admin_proto_rawDescData
 }
 
-var file_lanemq_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_lanemq_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_lanemq_v1_admin_proto_goTypes = []any{
-	(*DescribeBrokerRequest)(nil),  // 0: lanemq.v1.DescribeBrokerRequest
-	(*DescribeBrokerResponse)(nil), // 1: lanemq.v1.DescribeBrokerResponse
-	(*DescribeTopicRequest)(nil),   // 2: lanemq.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil),  // 3: lanemq.v1.DescribeTopicResponse
-	(*PartitionStatus)(nil),        // 4: lanemq.v1.PartitionStatus
-	(*GroupStatus)(nil),            // 5: lanemq.v1.GroupStatus
+	(*DescribeBrokerRequest)(nil),     // 0: lanemq.v1.DescribeBrokerRequest
+	(*DescribeBrokerResponse)(nil),    // 1: lanemq.v1.DescribeBrokerResponse
+	(*Node)(nil),                      // 2: lanemq.v1.Node
+	(*DescribeClusterRequest)(nil),    // 3: lanemq.v1.DescribeClusterRequest
+	(*DescribeClusterResponse)(nil),   // 4: lanemq.v1.DescribeClusterResponse
+	(*NodeStatus)(nil),                // 5: lanemq.v1.NodeStatus
+	(*StoreStatus)(nil),               // 6: lanemq.v1.StoreStatus
+	(*LocateTopicRequest)(nil),        // 7: lanemq.v1.LocateTopicRequest
+	(*LocateTopicResponse)(nil),       // 8: lanemq.v1.LocateTopicResponse
+	(*Topic)(nil),                     // 9: lanemq.v1.Topic
+	(*Placement)(nil),                 // 10: lanemq.v1.Placement
+	(*CreateTopicRequest)(nil),        // 11: lanemq.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),       // 12: lanemq.v1.CreateTopicResponse
+	(*ListTopicsRequest)(nil),         // 13: lanemq.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),        // 14: lanemq.v1.ListTopicsResponse
+	(*DeleteTopicRequest)(nil),        // 15: lanemq.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),       // 16: lanemq.v1.DeleteTopicResponse
+	(*DescribeTopicRequest)(nil),      // 17: lanemq.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil),     // 18: lanemq.v1.DescribeTopicResponse
+	(*DescribePartitionRequest)(nil),  // 19: lanemq.v1.DescribePartitionRequest
+	(*DescribePartitionResponse)(nil), // 20: lanemq.v1.DescribePartitionResponse
+	(*PartitionStatus)(nil),           // 21: lanemq.v1.PartitionStatus
+	(*GroupStatus)(nil),               // 22: lanemq.v1.GroupStatus
+	(*Partition)(nil),                 // 23: lanemq.v1.Partition
 }
 var file_lanemq_v1_admin_proto_depIdxs = []int32{
-	4, // 0: lanemq.v1.DescribeTopicResponse.partitions:type_name -> lanemq.v1.PartitionStatus
-	5, // 1: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
-	0, // 2: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
-	2, // 3: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
-	1, // 4: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
-	3, // 5: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	2,  // 0: lanemq.v1.DescribeBrokerResponse.nodes:type_name -> lanemq.v1.Node
+	5,  // 1: lanemq.v1.DescribeClusterResponse.nodes:type_name -> lanemq.v1.NodeStatus
+	6,  // 2: lanemq.v1.DescribeClusterResponse.stores:type_name -> lanemq.v1.StoreStatus
+	2,  // 3: lanemq.v1.NodeStatus.node:type_name -> lanemq.v1.Node
+	9,  // 4: lanemq.v1.LocateTopicResponse.topic:type_name -> lanemq.v1.Topic
+	1,  // 5: lanemq.v1.LocateTopicResponse.broker:type_name -> lanemq.v1.DescribeBrokerResponse
+	10, // 6: lanemq.v1.Topic.partitions:type_name -> lanemq.v1.Placement
+	9,  // 7: lanemq.v1.ListTopicsResponse.topics:type_name -> lanemq.v1.Topic
+	21, // 8: lanemq.v1.DescribeTopicResponse.partitions:type_name -> lanemq.v1.PartitionStatus
+	23, // 9: lanemq.v1.DescribePartitionRequest.partition:type_name -> lanemq.v1.Partition
+	21, // 10: lanemq.v1.DescribePartitionResponse.status:type_name -> lanemq.v1.PartitionStatus
+	22, // 11: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
+	0,  // 12: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
+	3,  // 13: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
+	7,  // 14: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
+	11, // 15: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
+	13, // 16: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
+	15, // 17: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
+	17, // 18: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
+	19, // 19: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
+	1,  // 20: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
+	4,  // 21: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
+	8,  // 22: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
+	12, // 23: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
+	14, // 24: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
+	16, // 25: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
+	18, // 26: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
+	20, // 27: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
+	20, // [20:28] is the sub-list for method output_type
+	12, // [12:20] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_admin_proto_init() }
@@ -409,13 +1405,14 @@ func file_lanemq_v1_admin_proto_init() {
 	if File_lanemq_v1_admin_proto != nil {
 		return
 	}
+	file_lanemq_v1_message_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_admin_proto_rawDesc), len(file_lanemq_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

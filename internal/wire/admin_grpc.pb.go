@@ -19,19 +19,37 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_DescribeBroker_FullMethodName = "/lanemq.v1.AdminService/DescribeBroker"
-	AdminService_DescribeTopic_FullMethodName  = "/lanemq.v1.AdminService/DescribeTopic"
+	AdminService_DescribeBroker_FullMethodName    = "/lanemq.v1.AdminService/DescribeBroker"
+	AdminService_DescribeCluster_FullMethodName   = "/lanemq.v1.AdminService/DescribeCluster"
+	AdminService_LocateTopic_FullMethodName       = "/lanemq.v1.AdminService/LocateTopic"
+	AdminService_CreateTopic_FullMethodName       = "/lanemq.v1.AdminService/CreateTopic"
+	AdminService_ListTopics_FullMethodName        = "/lanemq.v1.AdminService/ListTopics"
+	AdminService_DeleteTopic_FullMethodName       = "/lanemq.v1.AdminService/DeleteTopic"
+	AdminService_DescribeTopic_FullMethodName     = "/lanemq.v1.AdminService/DescribeTopic"
+	AdminService_DescribePartition_FullMethodName = "/lanemq.v1.AdminService/DescribePartition"
 )
 
 // AdminServiceClient is the client API for AdminService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// AdminService tells what a broker holds.
+// AdminService tells what a broker holds and where, and manages its topics.
+// Any node answers, and every call is safe to repeat. IDs in bytes have 16.
 type AdminServiceClient interface {
+	// DescribeBroker is cheap. A node that has lost its lease is unavailable.
 	DescribeBroker(ctx context.Context, in *DescribeBrokerRequest, opts ...grpc.CallOption) (*DescribeBrokerResponse, error)
-	// DescribeTopic makes no topic: a missing one is CODE_NOT_FOUND.
+	// DescribeCluster also asks every store how it is.
+	DescribeCluster(ctx context.Context, in *DescribeClusterRequest, opts ...grpc.CallOption) (*DescribeClusterResponse, error)
+	// LocateTopic tells a client where to open its streams.
+	LocateTopic(ctx context.Context, in *LocateTopicRequest, opts ...grpc.CallOption) (*LocateTopicResponse, error)
+	// CreateTopic succeeds if the topic exists with the same settings.
+	CreateTopic(ctx context.Context, in *CreateTopicRequest, opts ...grpc.CallOption) (*CreateTopicResponse, error)
+	ListTopics(ctx context.Context, in *ListTopicsRequest, opts ...grpc.CallOption) (*ListTopicsResponse, error)
+	// DeleteTopic is refused while any of the topic's halves is undecided.
+	DeleteTopic(ctx context.Context, in *DeleteTopicRequest, opts ...grpc.CallOption) (*DeleteTopicResponse, error)
+	// DescribeTopic needs every partition to be up.
 	DescribeTopic(ctx context.Context, in *DescribeTopicRequest, opts ...grpc.CallOption) (*DescribeTopicResponse, error)
+	DescribePartition(ctx context.Context, in *DescribePartitionRequest, opts ...grpc.CallOption) (*DescribePartitionResponse, error)
 }
 
 type adminServiceClient struct {
@@ -52,6 +70,56 @@ func (c *adminServiceClient) DescribeBroker(ctx context.Context, in *DescribeBro
 	return out, nil
 }
 
+func (c *adminServiceClient) DescribeCluster(ctx context.Context, in *DescribeClusterRequest, opts ...grpc.CallOption) (*DescribeClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeClusterResponse)
+	err := c.cc.Invoke(ctx, AdminService_DescribeCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) LocateTopic(ctx context.Context, in *LocateTopicRequest, opts ...grpc.CallOption) (*LocateTopicResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LocateTopicResponse)
+	err := c.cc.Invoke(ctx, AdminService_LocateTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) CreateTopic(ctx context.Context, in *CreateTopicRequest, opts ...grpc.CallOption) (*CreateTopicResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateTopicResponse)
+	err := c.cc.Invoke(ctx, AdminService_CreateTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListTopics(ctx context.Context, in *ListTopicsRequest, opts ...grpc.CallOption) (*ListTopicsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTopicsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListTopics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DeleteTopic(ctx context.Context, in *DeleteTopicRequest, opts ...grpc.CallOption) (*DeleteTopicResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteTopicResponse)
+	err := c.cc.Invoke(ctx, AdminService_DeleteTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) DescribeTopic(ctx context.Context, in *DescribeTopicRequest, opts ...grpc.CallOption) (*DescribeTopicResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DescribeTopicResponse)
@@ -62,15 +130,37 @@ func (c *adminServiceClient) DescribeTopic(ctx context.Context, in *DescribeTopi
 	return out, nil
 }
 
+func (c *adminServiceClient) DescribePartition(ctx context.Context, in *DescribePartitionRequest, opts ...grpc.CallOption) (*DescribePartitionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribePartitionResponse)
+	err := c.cc.Invoke(ctx, AdminService_DescribePartition_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
 //
-// AdminService tells what a broker holds.
+// AdminService tells what a broker holds and where, and manages its topics.
+// Any node answers, and every call is safe to repeat. IDs in bytes have 16.
 type AdminServiceServer interface {
+	// DescribeBroker is cheap. A node that has lost its lease is unavailable.
 	DescribeBroker(context.Context, *DescribeBrokerRequest) (*DescribeBrokerResponse, error)
-	// DescribeTopic makes no topic: a missing one is CODE_NOT_FOUND.
+	// DescribeCluster also asks every store how it is.
+	DescribeCluster(context.Context, *DescribeClusterRequest) (*DescribeClusterResponse, error)
+	// LocateTopic tells a client where to open its streams.
+	LocateTopic(context.Context, *LocateTopicRequest) (*LocateTopicResponse, error)
+	// CreateTopic succeeds if the topic exists with the same settings.
+	CreateTopic(context.Context, *CreateTopicRequest) (*CreateTopicResponse, error)
+	ListTopics(context.Context, *ListTopicsRequest) (*ListTopicsResponse, error)
+	// DeleteTopic is refused while any of the topic's halves is undecided.
+	DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error)
+	// DescribeTopic needs every partition to be up.
 	DescribeTopic(context.Context, *DescribeTopicRequest) (*DescribeTopicResponse, error)
+	DescribePartition(context.Context, *DescribePartitionRequest) (*DescribePartitionResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -84,8 +174,26 @@ type UnimplementedAdminServiceServer struct{}
 func (UnimplementedAdminServiceServer) DescribeBroker(context.Context, *DescribeBrokerRequest) (*DescribeBrokerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeBroker not implemented")
 }
+func (UnimplementedAdminServiceServer) DescribeCluster(context.Context, *DescribeClusterRequest) (*DescribeClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeCluster not implemented")
+}
+func (UnimplementedAdminServiceServer) LocateTopic(context.Context, *LocateTopicRequest) (*LocateTopicResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LocateTopic not implemented")
+}
+func (UnimplementedAdminServiceServer) CreateTopic(context.Context, *CreateTopicRequest) (*CreateTopicResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateTopic not implemented")
+}
+func (UnimplementedAdminServiceServer) ListTopics(context.Context, *ListTopicsRequest) (*ListTopicsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTopics not implemented")
+}
+func (UnimplementedAdminServiceServer) DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteTopic not implemented")
+}
 func (UnimplementedAdminServiceServer) DescribeTopic(context.Context, *DescribeTopicRequest) (*DescribeTopicResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeTopic not implemented")
+}
+func (UnimplementedAdminServiceServer) DescribePartition(context.Context, *DescribePartitionRequest) (*DescribePartitionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribePartition not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -126,6 +234,96 @@ func _AdminService_DescribeBroker_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_DescribeCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DescribeCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DescribeCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DescribeCluster(ctx, req.(*DescribeClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_LocateTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LocateTopicRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).LocateTopic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_LocateTopic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).LocateTopic(ctx, req.(*LocateTopicRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_CreateTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateTopicRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).CreateTopic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_CreateTopic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).CreateTopic(ctx, req.(*CreateTopicRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListTopics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTopicsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListTopics(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListTopics_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListTopics(ctx, req.(*ListTopicsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DeleteTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteTopicRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DeleteTopic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DeleteTopic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DeleteTopic(ctx, req.(*DeleteTopicRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_DescribeTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DescribeTopicRequest)
 	if err := dec(in); err != nil {
@@ -144,6 +342,24 @@ func _AdminService_DescribeTopic_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_DescribePartition_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribePartitionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DescribePartition(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DescribePartition_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DescribePartition(ctx, req.(*DescribePartitionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -156,8 +372,32 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_DescribeBroker_Handler,
 		},
 		{
+			MethodName: "DescribeCluster",
+			Handler:    _AdminService_DescribeCluster_Handler,
+		},
+		{
+			MethodName: "LocateTopic",
+			Handler:    _AdminService_LocateTopic_Handler,
+		},
+		{
+			MethodName: "CreateTopic",
+			Handler:    _AdminService_CreateTopic_Handler,
+		},
+		{
+			MethodName: "ListTopics",
+			Handler:    _AdminService_ListTopics_Handler,
+		},
+		{
+			MethodName: "DeleteTopic",
+			Handler:    _AdminService_DeleteTopic_Handler,
+		},
+		{
 			MethodName: "DescribeTopic",
 			Handler:    _AdminService_DescribeTopic_Handler,
+		},
+		{
+			MethodName: "DescribePartition",
+			Handler:    _AdminService_DescribePartition_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

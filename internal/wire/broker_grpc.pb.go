@@ -37,7 +37,8 @@ type BrokerServiceClient interface {
 	Produce(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ProduceRequest, ProduceResponse], error)
 	// Consume reads one partition as a member of a group.
 	Consume(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConsumeRequest, ConsumeResponse], error)
-	// CheckBack offers to answer for a producer group's undecided halves.
+	// CheckBack offers to answer for a producer group's undecided halves, on
+	// every node; or with the metadata lanemq-node, on that one.
 	CheckBack(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CheckBackRequest, CheckBackResponse], error)
 }
 
@@ -101,7 +102,8 @@ type BrokerServiceServer interface {
 	Produce(grpc.BidiStreamingServer[ProduceRequest, ProduceResponse]) error
 	// Consume reads one partition as a member of a group.
 	Consume(grpc.BidiStreamingServer[ConsumeRequest, ConsumeResponse]) error
-	// CheckBack offers to answer for a producer group's undecided halves.
+	// CheckBack offers to answer for a producer group's undecided halves, on
+	// every node; or with the metadata lanemq-node, on that one.
 	CheckBack(grpc.BidiStreamingServer[CheckBackRequest, CheckBackResponse]) error
 	mustEmbedUnimplementedBrokerServiceServer()
 }

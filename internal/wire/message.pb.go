@@ -44,21 +44,27 @@ const (
 	Code_CODE_NOT_FOUND Code = 8
 	// Call an operator: the partition's stored data fails its checks.
 	Code_CODE_CORRUPT Code = 9
+	// The topic exists, with other settings.
+	Code_CODE_EXISTS Code = 10
+	// The topic has a half that is not decided.
+	Code_CODE_UNDECIDED Code = 11
 )
 
 // Enum value maps for Code.
 var (
 	Code_name = map[int32]string{
-		0: "CODE_UNSPECIFIED",
-		1: "CODE_INVALID",
-		2: "CODE_TOO_LARGE",
-		3: "CODE_FULL",
-		4: "CODE_UNAVAILABLE",
-		5: "CODE_UNKNOWN_OUTCOME",
-		6: "CODE_BEHIND_REFUSED",
-		7: "CODE_DECIDED",
-		8: "CODE_NOT_FOUND",
-		9: "CODE_CORRUPT",
+		0:  "CODE_UNSPECIFIED",
+		1:  "CODE_INVALID",
+		2:  "CODE_TOO_LARGE",
+		3:  "CODE_FULL",
+		4:  "CODE_UNAVAILABLE",
+		5:  "CODE_UNKNOWN_OUTCOME",
+		6:  "CODE_BEHIND_REFUSED",
+		7:  "CODE_DECIDED",
+		8:  "CODE_NOT_FOUND",
+		9:  "CODE_CORRUPT",
+		10: "CODE_EXISTS",
+		11: "CODE_UNDECIDED",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":     0,
@@ -71,6 +77,8 @@ var (
 		"CODE_DECIDED":         7,
 		"CODE_NOT_FOUND":       8,
 		"CODE_CORRUPT":         9,
+		"CODE_EXISTS":          10,
+		"CODE_UNDECIDED":       11,
 	}
 )
 
@@ -237,12 +245,21 @@ func (x *Header) GetValue() []byte {
 	return nil
 }
 
-// Partition names one journal of a topic.
+// Partition names one journal of a topic. A message with a key belongs in
+// partition CRC-32(key) mod the topic's partitions, with the IEEE polynomial
+// of zlib, and is refused by any other.
+//
+// Any node takes a stream for any partition, and forwards it to the primary.
+// A call with the gRPC metadata lanemq-node, a node's ID as a UUID string, is
+// for that node alone, and is refused rather than forwarded.
 type Partition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "orders" or "lane://default/orders".
-	Topic         string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	Index         uint32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Index uint32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// From LocateTopic: the stream then ends with CODE_NOT_FOUND once that topic
+	// is deleted. Without it, a missing topic is made.
+	TopicId       uint64 `protobuf:"varint,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,11 +308,21 @@ func (x *Partition) GetIndex() uint32 {
 	return 0
 }
 
+func (x *Partition) GetTopicId() uint64 {
+	if x != nil {
+		return x.TopicId
+	}
+	return 0
+}
+
 // Error is a refusal. One that ends a call travels in the gRPC status's details.
 type Error struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          Code                   `protobuf:"varint,1,opt,name=code,proto3,enum=lanemq.v1.Code" json:"code,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Code   Code                   `protobuf:"varint,1,opt,name=code,proto3,enum=lanemq.v1.Code" json:"code,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// On a Produce stream: the request that has no response, if any, was never
+	// looked at.
+	Untouched     bool `protobuf:"varint,3,opt,name=untouched,proto3" json:"untouched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -344,6 +371,13 @@ func (x *Error) GetReason() string {
 	return ""
 }
 
+func (x *Error) GetUntouched() bool {
+	if x != nil {
+		return x.Untouched
+	}
+	return false
+}
+
 var File_lanemq_v1_message_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_message_proto_rawDesc = "" +
@@ -357,13 +391,15 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\apayload\x18\x05 \x01(\fR\apayload\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"7\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"R\n" +
 	"\tPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
-	"\x05index\x18\x02 \x01(\rR\x05index\"D\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"b\n" +
 	"\x05Error\x12#\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x0f.lanemq.v1.CodeR\x04code\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason*\xd2\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
+	"\tuntouched\x18\x03 \x01(\bR\tuntouched*\xf7\x01\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_INVALID\x10\x01\x12\x12\n" +
@@ -374,7 +410,10 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\x13CODE_BEHIND_REFUSED\x10\x06\x12\x10\n" +
 	"\fCODE_DECIDED\x10\a\x12\x12\n" +
 	"\x0eCODE_NOT_FOUND\x10\b\x12\x10\n" +
-	"\fCODE_CORRUPT\x10\tB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\fCODE_CORRUPT\x10\t\x12\x0f\n" +
+	"\vCODE_EXISTS\x10\n" +
+	"\x12\x12\n" +
+	"\x0eCODE_UNDECIDED\x10\vB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_message_proto_rawDescOnce sync.Once

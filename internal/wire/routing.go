@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"hash/crc32"
+	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/grpc/metadata"
@@ -10,6 +11,9 @@ import (
 
 // MaxPartitions bounds a topic's partitions.
 const MaxPartitions = 256
+
+// WatchInterval is how often a client asks a cluster which nodes it has.
+const WatchInterval = 500 * time.Millisecond
 
 const nodeHeader = "lanemq-node"
 

@@ -22,12 +22,12 @@ type Catalog struct {
 	mu     sync.RWMutex
 	topics map[string]Topic // deleted ones too, for their versions
 	// Kept up to date so that making a topic costs the same however many there are.
-	live   int              // topics that exist
-	load map[uuid.UUID]int
+	live       int // topics that exist
+	load       map[uuid.UUID]int
 	unfinished map[string]Topic
 
-	nodes  map[uuid.UUID]Node
-	gone   map[uuid.UUID]bool
+	nodes map[uuid.UUID]Node
+	gone  map[uuid.UUID]bool
 }
 
 // TopicChange is a topic before and after CatchUp.

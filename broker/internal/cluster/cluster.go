@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,8 +30,9 @@ type Config struct {
 	// Lease is how long a silent node keeps its partitions. Zero is for a node
 	// that has its store to itself: it needs no lease, and owns everything.
 	Lease time.Duration
-	// Advertise is where other nodes and clients reach this one.
-	Advertise func() string
+	// Listen is called once the stores are open, and returns where other nodes
+	// and clients will reach this one.
+	Listen    func() (advertise string, err error)
 	Primaries primary.Config
 	Logger    *slog.Logger
 }
@@ -47,6 +49,7 @@ type Config struct {
 type Cluster struct {
 	cfg       Config
 	id        uuid.UUID
+	addr      string
 	stores    *stores
 	catalog   *catalog.Catalog
 	primaries *primary.Set
@@ -66,6 +69,9 @@ type Cluster struct {
 	next *round
 	// nodesChanged is closed and replaced when a node comes, goes or changes.
 	nodesChanged chan struct{}
+	// known has the nodes as of then, and lastJoin is when it last gained one.
+	known    map[uuid.UUID]bool
+	lastJoin time.Time
 }
 
 // round can be waited for from before it starts.
@@ -83,10 +89,13 @@ func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	if c.stores, err = openStores(ctx, cfg.Stores, cfg.Logger); err != nil {
 		return nil, err
 	}
+	if c.addr, err = cfg.Listen(); err != nil {
+		return nil, errors.Join(err, c.stores.close())
+	}
 	c.id, c.catalog = c.stores.first().id, catalog.New(c.stores.first().store)
 	c.primaries = primary.NewSet(cfg.Primaries, c)
 	if cfg.Lease > 0 {
-		c.lease = newLease(c.stores.first().store, cfg.Advertise(), cfg.Lease, c.leaseRanOut)
+		c.lease = newLease(c.stores.first().store, c.addr, cfg.Lease, c.leaseRanOut)
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	if err := c.round(ctx, 0); err != nil {
@@ -171,10 +180,7 @@ func (c *Cluster) round(ctx context.Context, timeout time.Duration) error {
 		c.unplanned.Store(true)
 	}
 	if nodesChanged {
-		c.mu.Lock()
-		close(c.nodesChanged)
-		c.nodesChanged = make(chan struct{})
-		c.mu.Unlock()
+		c.announceNodes()
 	}
 	if nodesChanged || len(changes) > 0 {
 		c.unplanned.Store(true)
@@ -183,6 +189,21 @@ func (c *Cluster) round(ctx context.Context, timeout time.Duration) error {
 		signal(c.work)
 	}
 	return err
+}
+
+func (c *Cluster) announceNodes() {
+	nodes := c.catalog.Nodes()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.ContainsFunc(nodes, func(n catalog.Node) bool { return n.ID != c.Self() && !c.known[n.ID] }) {
+		c.lastJoin = time.Now()
+	}
+	c.known = map[uuid.UUID]bool{}
+	for _, node := range nodes {
+		c.known[node.ID] = true
+	}
+	close(c.nodesChanged)
+	c.nodesChanged = make(chan struct{})
 }
 
 // follow starts and stops primaries as a topic's entry says.

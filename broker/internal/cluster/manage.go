@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const (
@@ -160,11 +161,23 @@ func (c *Cluster) Drain() {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, drainTimeout)
 	defer cancel()
+	defer c.letClientsLearn()
 	for c.Refresh(ctx) == nil {
 		if !slices.ContainsFunc(c.catalog.Topics(), func(t catalog.Topic) bool { return len(c.outgoing(t)) > 0 }) {
 			return
 		}
 		// The manager hands over. It has seen the node's entry change.
 		time.Sleep(managePause)
+	}
+}
+
+// letClientsLearn stays until clients have had time to hear of the newest
+// node. For one that was given only this node's address, it may be the only way on.
+func (c *Cluster) letClientsLearn() {
+	c.mu.Lock()
+	joined := c.lastJoin
+	c.mu.Unlock()
+	if len(takers(c.catalog.Nodes())) > 0 {
+		time.Sleep(time.Until(joined.Add(2 * wire.WatchInterval)))
 	}
 }

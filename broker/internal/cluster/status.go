@@ -78,7 +78,7 @@ func (c *Cluster) Status(ctx context.Context) *wire.DescribeClusterResponse {
 
 	nodes := c.catalog.Nodes()
 	if c.lease == nil {
-		nodes, byNode[c.id] = []catalog.Node{{ID: c.id, Addr: c.cfg.Advertise()}}, byNode[uuid.Nil]
+		nodes, byNode[c.id] = []catalog.Node{{ID: c.id, Addr: c.addr}}, byNode[uuid.Nil]
 	}
 	for _, node := range nodes {
 		response.Nodes = append(response.Nodes, &wire.NodeStatus{

@@ -26,9 +26,9 @@ import (
 // Once it has ended it refuses everything, and the Set loads another.
 type Primary struct {
 	set       *Set
-	slot *slot
+	slot      *slot
 	partition catalog.Partition
-	store store.Store
+	store     store.Store
 	batches   *batchCache
 	// The partition's time is origin plus the monotonic time since started, so
 	// a jump of the wall clock expires and freezes nothing.

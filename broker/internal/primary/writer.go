@@ -27,12 +27,12 @@ var errFenced = errors.New("another primary has claimed the partition")
 // any partition collects meanwhile goes into the next. There is no timer: a
 // lone message is written at once, and batches grow by themselves under load.
 type writer struct {
-	store store.Store
+	store            store.Store
 	unwritten, loads *semaphore.Weighted
-	wake chan struct{}
+	wake             chan struct{}
 
-	mu    sync.Mutex
-	queue []*Primary // each at most once
+	mu     sync.Mutex
+	queue  []*Primary         // each at most once
 	cancel context.CancelFunc // of the latest transaction
 }
 

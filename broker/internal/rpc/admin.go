@@ -2,37 +2,122 @@ package rpc
 
 import (
 	"context"
+	"sort"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// DescribeBroker implements [wire.AdminServiceServer].
-func (s *Server) DescribeBroker(context.Context, *wire.DescribeBrokerRequest) (*wire.DescribeBrokerResponse, error) {
-	id := s.catalog.ID()
-	return &wire.DescribeBrokerResponse{Id: id[:]}, nil
+const (
+	// pagePartitions ends a page of topics. The topic that passes it still goes in.
+	pagePartitions = 4096
+	// maxAsked is how many of a topic's partitions are asked for their status at once.
+	maxAsked = 16
+)
+
+// reply gives every failure a code that the client knows.
+func reply[Response any](response *Response, err error) (*Response, error) {
+	if err != nil {
+		return nil, wire.AsError(err)
+	}
+	return response, nil
 }
 
-// DescribeTopic implements [wire.AdminServiceServer].
-func (s *Server) DescribeTopic(ctx context.Context, request *wire.DescribeTopicRequest) (*wire.DescribeTopicResponse, error) {
+func (m *member) DescribeBroker(context.Context, *wire.DescribeBrokerRequest) (*wire.DescribeBrokerResponse, error) {
+	if !m.cluster.Leased() {
+		return nil, wire.Unavailablef("the node has no lease, because it cannot write to the catalog's store")
+	}
+	return m.cluster.Describe(), nil
+}
+
+func (m *member) DescribeCluster(ctx context.Context, _ *wire.DescribeClusterRequest) (*wire.DescribeClusterResponse, error) {
+	return m.cluster.Status(ctx), nil
+}
+
+func (m *member) topic(ctx context.Context, name string, create bool) (catalog.Topic, error) {
+	name, refusal := wire.FullTopic(name)
+	if refusal != nil {
+		return catalog.Topic{}, refusal
+	}
+	return m.cluster.Topic(ctx, name, create)
+}
+
+func (m *member) LocateTopic(ctx context.Context, request *wire.LocateTopicRequest) (*wire.LocateTopicResponse, error) {
+	t, err := m.topic(ctx, request.GetTopic(), request.GetCreate())
+	return reply(&wire.LocateTopicResponse{Topic: m.cluster.DescribeTopic(t), Broker: m.cluster.Describe()}, err)
+}
+
+func (m *member) CreateTopic(ctx context.Context, request *wire.CreateTopicRequest) (*wire.CreateTopicResponse, error) {
 	name, refusal := wire.FullTopic(request.GetTopic())
 	if refusal != nil {
 		return nil, refusal
 	}
-	partitions := s.catalog.Topic(name)
-	if partitions == nil {
-		return nil, wire.Errorf(wire.Code_CODE_NOT_FOUND, "there is no topic %s", request.GetTopic())
+	return reply(&wire.CreateTopicResponse{}, m.cluster.CreateTopic(ctx, name, int(request.GetPartitions())))
+}
+
+func (m *member) ListTopics(ctx context.Context, request *wire.ListTopicsRequest) (*wire.ListTopicsResponse, error) {
+	topics, err := m.cluster.Topics(ctx)
+	topics = topics[sort.Search(len(topics), func(i int) bool { return topics[i].Name > request.GetAfter() }):]
+	page := &wire.ListTopicsResponse{}
+	for i, size := 0, 0; i < len(topics) && size < pagePartitions; i++ {
+		page.Topics = append(page.Topics, m.cluster.DescribeTopic(topics[i]))
+		size += len(topics[i].Partitions)
 	}
-	response := &wire.DescribeTopicResponse{}
-	for _, partition := range partitions {
-		primary, err := s.primaries.Primary(ctx, partition)
-		if err != nil {
-			return nil, wire.AsError(err)
-		}
-		status, err := primary.Status(ctx)
-		if err != nil {
-			return nil, wire.AsError(err)
-		}
-		response.Partitions = append(response.Partitions, status)
+	return reply(page, err)
+}
+
+func (m *member) DeleteTopic(ctx context.Context, request *wire.DeleteTopicRequest) (*wire.DeleteTopicResponse, error) {
+	name, refusal := wire.FullTopic(request.GetTopic())
+	if refusal != nil {
+		return nil, refusal
 	}
-	return response, nil
+	if request.GetTopicId() == 0 {
+		return nil, wire.Errorf(wire.Code_CODE_INVALID, "a deletion needs the topic's ID, from LocateTopic")
+	}
+	undecided := func(ctx context.Context, t catalog.Topic) (count uint64, err error) {
+		statuses, err := m.statuses(ctx, t)
+		for _, status := range statuses {
+			count += status.GetUndecided()
+		}
+		return count, err
+	}
+	return reply(&wire.DeleteTopicResponse{}, m.cluster.DeleteTopic(ctx, name, request.GetTopicId(), undecided))
+}
+
+func (m *member) DescribeTopic(ctx context.Context, request *wire.DescribeTopicRequest) (*wire.DescribeTopicResponse, error) {
+	t, err := m.topic(ctx, request.GetTopic(), false)
+	if err != nil {
+		return nil, wire.AsError(err)
+	}
+	statuses, err := m.statuses(ctx, t)
+	return reply(&wire.DescribeTopicResponse{Partitions: statuses}, err)
+}
+
+func (m *member) statuses(ctx context.Context, t catalog.Topic) ([]*wire.PartitionStatus, error) {
+	statuses := make([]*wire.PartitionStatus, len(t.Partitions))
+	asking, ctx := errgroup.WithContext(ctx)
+	asking.SetLimit(maxAsked)
+	for index := range statuses {
+		asking.Go(func() error {
+			target := &wire.Partition{Topic: t.Name, Index: uint32(index), TopicId: t.ID()}
+			response, err := m.DescribePartition(ctx, &wire.DescribePartitionRequest{Partition: target})
+			statuses[index] = response.GetStatus()
+			return err
+		})
+	}
+	return statuses, asking.Wait()
+}
+
+func (m *member) DescribePartition(ctx context.Context, request *wire.DescribePartitionRequest) (*wire.DescribePartitionResponse, error) {
+	to, err := m.route(ctx, request.GetPartition())
+	switch {
+	case err != nil:
+		return nil, wire.AsError(err)
+	case to.primary == nil:
+		return reply(wire.NewAdminServiceClient(to.conn).DescribePartition(to.ctx, request))
+	}
+	status, err := to.primary.Status(ctx)
+	return reply(&wire.DescribePartitionResponse{Status: status}, err)
 }

@@ -2,30 +2,31 @@ package rpc
 
 import (
 	"context"
-	"sync"
 
 	"github.com/google/uuid"
 
-	"github.com/lanemq/lanemq/broker/internal/primary"
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
+// exchange answers one request of an open stream.
+type exchange func(*wire.ProduceRequest) (*wire.ProduceResponse, error)
+
 // Produce implements [wire.BrokerServiceServer].
 func (s *Server) Produce(stream wire.BrokerService_ProduceServer) error {
-	return s.serve(stream, func(ctx context.Context, busy *sync.Mutex) error {
-		var target *primary.Primary
-		var producer uuid.UUID
+	return s.serve(stream, func(ctx context.Context, t *turn) error {
+		var answer exchange
 		for {
 			request, err := stream.Recv()
 			if err != nil {
 				return err
 			}
-			err = whileBusy(ctx, busy, func() (err error) {
+			err = t.take(ctx, func() (err error) {
 				response := &wire.ProduceResponse{}
-				if target == nil {
-					target, producer, err = s.open(ctx, request)
+				if answer == nil {
+					answer, err = s.open(ctx, request)
 				} else {
-					response, err = target.Produce(ctx, producer, request)
+					response, err = answer(request)
 				}
 				if err != nil {
 					return err
@@ -39,11 +40,27 @@ func (s *Server) Produce(stream wire.BrokerService_ProduceServer) error {
 	})
 }
 
-func (s *Server) open(ctx context.Context, request *wire.ProduceRequest) (*primary.Primary, uuid.UUID, error) {
-	producer, err := uuid.FromBytes(request.GetOpen().GetProducer())
-	if err != nil || len(request.GetMessages())+len(request.GetDecisions()) > 0 {
-		return nil, producer, wire.Errorf(wire.Code_CODE_INVALID, "a stream's first request must have only open, with a producer ID of 16 bytes")
+func (s *Server) open(ctx context.Context, first *wire.ProduceRequest) (exchange, error) {
+	producer, err := uuid.FromBytes(first.GetOpen().GetProducer())
+	if err != nil || len(first.GetMessages())+len(first.GetDecisions()) > 0 {
+		return nil, wire.Errorf(wire.Code_CODE_INVALID, "a stream's first request must have only open, with a producer ID of 16 bytes")
 	}
-	target, err := s.primary(ctx, request.GetOpen().GetPartition())
-	return target, producer, err
+	to, err := s.node.route(ctx, first.GetOpen().GetPartition())
+	if err != nil {
+		return nil, err
+	}
+	if to.primary != nil {
+		return func(request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+			return to.primary.Produce(ctx, producer, request)
+		}, nil
+	}
+	upstream, err := wire.NewBrokerServiceClient(to.conn).Produce(to.ctx)
+	if err != nil {
+		return nil, err
+	}
+	forward := func(request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+		return link.RoundTrip(upstream, request)
+	}
+	_, err = forward(first)
+	return forward, err
 }

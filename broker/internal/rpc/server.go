@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/primary"
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -28,14 +27,13 @@ const (
 	maxStreams = 65536
 )
 
-// Server serves the protocol for one node.
+// Server serves the protocol for one node. It forwards each stream that is for
+// another node's partition.
 type Server struct {
 	wire.UnimplementedBrokerServiceServer
-	wire.UnimplementedAdminServiceServer
 
-	catalog   *catalog.Catalog
-	primaries *primary.Set
-	grpc      *grpc.Server
+	node node
+	grpc *grpc.Server
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -43,10 +41,26 @@ type Server struct {
 	readers sync.WaitGroup
 }
 
-// NewServer returns a server that is not yet serving.
-func NewServer(topics *catalog.Catalog, primaries *primary.Set) *Server {
+// node is what a member of a cluster and a proxy do differently.
+type node interface {
+	wire.AdminServiceServer
+	// route finds where a call for a partition goes.
+	route(ctx context.Context, target *wire.Partition) (hop, error)
+	// findChecks passes the producer group's check-backs to ask, until ctx ends.
+	findChecks(ctx context.Context, producerGroup string, ask asker) error
+	close()
+}
+
+// hop is a primary on this node, or else a connection to call with ctx.
+type hop struct {
+	primary *primary.Primary
+	ctx     context.Context
+	conn    grpc.ClientConnInterface
+}
+
+func newServer(n node) *Server {
 	codec := new(wire.Codec)
-	s := &Server{catalog: topics, primaries: primaries, grpc: grpc.NewServer(
+	s := &Server{node: n, grpc: grpc.NewServer(
 		grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
 		grpc.ForceServerCodecV2(codec),
 		experimental.BufferPool(codec),
@@ -62,7 +76,7 @@ func NewServer(topics *catalog.Catalog, primaries *primary.Set) *Server {
 	)}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	wire.RegisterBrokerServiceServer(s.grpc, s)
-	wire.RegisterAdminServiceServer(s.grpc, s)
+	wire.RegisterAdminServiceServer(s.grpc, n)
 	return s
 }
 
@@ -77,13 +91,15 @@ func (s *Server) Close() {
 	defer impatient.Stop()
 	s.grpc.GracefulStop()
 	s.readers.Wait()
+	s.node.close()
 }
 
 // streamContext ends with the stream, when the server drains, or by stop.
 func (s *Server) streamContext(stream grpc.ServerStream) (_ context.Context, stop context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	unwatch := context.AfterFunc(s.draining, func() {
-		cancel(wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the broker is stopping"))
+		// serve answers the request that is under way, or fails it with its own error.
+		cancel(wire.Untouched(wire.Unavailablef("the broker is stopping")))
 	})
 	return ctx, func(cause error) {
 		unwatch()
@@ -91,44 +107,38 @@ func (s *Server) streamContext(stream grpc.ServerStream) (_ context.Context, sto
 	}
 }
 
+// turn is held while a stream's work owes its client an answer.
+type turn struct {
+	mu  sync.Mutex
+	err error // of the last turn
+}
+
 // serve runs a stream's work in a goroutine of its own, because Recv cannot be
-// interrupted except by the handler's return. work holds busy while it owes
-// the client an answer, and serve waits for that even when the server drains.
-func (s *Server) serve(stream grpc.ServerStream, work func(ctx context.Context, busy *sync.Mutex) error) error {
+// interrupted except by the handler's return. It waits for work's turn to end,
+// even when the server drains.
+func (s *Server) serve(stream grpc.ServerStream, work func(ctx context.Context, t *turn) error) error {
 	ctx, stop := s.streamContext(stream)
-	var busy sync.Mutex
-	s.readers.Go(func() { stop(cmp.Or(work(ctx, &busy), io.EOF)) })
+	var t turn
+	s.readers.Go(func() { stop(cmp.Or(work(ctx, &t), io.EOF)) })
 	<-ctx.Done()
-	busy.Lock()
-	defer busy.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err != nil {
+		return wire.AsError(t.err)
+	}
 	if cause := context.Cause(ctx); !errors.Is(cause, io.EOF) {
 		return wire.AsError(cause)
 	}
 	return nil
 }
 
-// whileBusy runs work unless the stream has ended, and keeps it from ending meanwhile.
-func whileBusy(ctx context.Context, busy *sync.Mutex, work func() error) error {
-	busy.Lock()
-	defer busy.Unlock()
+// take runs work unless the stream has ended, and keeps it from ending meanwhile.
+func (t *turn) take(ctx context.Context, work func() error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return work()
-}
-
-// primary finds a partition's primary, and makes its topic on first use.
-func (s *Server) primary(ctx context.Context, target *wire.Partition) (*primary.Primary, error) {
-	name, refusal := wire.FullTopic(target.GetTopic())
-	if refusal != nil {
-		return nil, refusal
-	}
-	partitions, err := s.catalog.EnsureTopic(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	if int(target.GetIndex()) >= len(partitions) {
-		return nil, wire.Errorf(wire.Code_CODE_INVALID, "topic %s has no partition %d", target.GetTopic(), target.GetIndex())
-	}
-	return s.primaries.Primary(ctx, partitions[target.GetIndex()])
+	t.err = work()
+	return t.err
 }

@@ -1,0 +1,154 @@
+package rpc
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc"
+
+	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/cluster"
+	"github.com/lanemq/lanemq/internal/link"
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// member is a node that has a store, alone or in a cluster.
+type member struct {
+	wire.UnimplementedAdminServiceServer
+
+	cluster *cluster.Cluster
+	codec   wire.Codec
+	stop    context.CancelFunc
+	watcher sync.WaitGroup
+
+	mu    sync.Mutex
+	peers map[uuid.UUID]*grpc.ClientConn
+}
+
+// NewServer returns a server for a node of c, which is not yet serving.
+func NewServer(c *cluster.Cluster) *Server {
+	ctx, stop := context.WithCancel(context.Background())
+	m := &member{cluster: c, stop: stop, peers: map[uuid.UUID]*grpc.ClientConn{}}
+	m.watcher.Go(func() {
+		for ctx.Err() == nil {
+			nodes, changed := c.Nodes()
+			m.keepPeers(nodes)
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	})
+	return newServer(m)
+}
+
+func (m *member) close() {
+	m.stop()
+	m.watcher.Wait()
+	m.keepPeers(nil)
+}
+
+// keepPeers closes the connections to all other nodes. One that is frozen
+// would otherwise hold the streams that were forwarded to it.
+func (m *member) keepPeers(nodes []catalog.Node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for id, conn := range m.peers {
+		if !slices.ContainsFunc(nodes, func(n catalog.Node) bool { return n.ID == id }) {
+			delete(m.peers, id)
+			_ = conn.Close() // it fails only if it is closed already
+		}
+	}
+}
+
+func (m *member) peer(ctx context.Context, node catalog.Node) (context.Context, grpc.ClientConnInterface, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.peers[node.ID] == nil {
+		conn, err := link.Dial(node.Addr, &m.codec)
+		if err != nil {
+			return nil, nil, err
+		}
+		m.peers[node.ID] = conn
+	}
+	return wire.ForNode(ctx, node.ID), m.peers[node.ID], nil
+}
+
+// addressed reports whether a call is for this node alone, and refuses one for another.
+func (m *member) addressed(ctx context.Context) (bool, error) {
+	meant, ok := wire.MeantFor(ctx)
+	if self := m.cluster.Self(); ok && meant != self.String() {
+		return false, wire.Unavailablef("the call is for node %.36q, and node %s has its address; check what it advertises", meant, self)
+	}
+	return ok, nil
+}
+
+func (m *member) route(ctx context.Context, target *wire.Partition) (hop, error) {
+	onlyHere, err := m.addressed(ctx)
+	if err != nil {
+		return hop{}, err
+	}
+	found, err := m.cluster.Route(ctx, target)
+	switch {
+	case err != nil || found.Primary != nil:
+		return hop{primary: found.Primary}, err
+	case onlyHere:
+		return hop{}, wire.Unavailablef("partition %d of topic %s has moved to %s", target.GetIndex(), target.GetTopic(), found.Node.Addr)
+	}
+	ctx, conn, err := m.peer(ctx, found.Node)
+	return hop{ctx: ctx, conn: conn}, err
+}
+
+// findChecks gathers questions from every node, so that a producer group needs
+// a stream to only one.
+func (m *member) findChecks(ctx context.Context, producerGroup string, ask asker) error {
+	onlyHere, err := m.addressed(ctx)
+	if err != nil {
+		return err
+	}
+	var relays sync.WaitGroup
+	defer relays.Wait()
+	if !onlyHere {
+		relays.Go(func() { m.relayFromPeers(ctx, producerGroup, ask) })
+	}
+	for {
+		check, err := m.cluster.Primaries().NextCheck(ctx, producerGroup)
+		if err != nil {
+			return err
+		}
+		ask(ctx, check.Question, check.Answer)
+	}
+}
+
+func (m *member) relayFromPeers(ctx context.Context, producerGroup string, ask asker) {
+	var relays sync.WaitGroup
+	defer relays.Wait()
+	for running := map[uuid.UUID]context.CancelFunc{}; ctx.Err() == nil; {
+		nodes, changed := m.cluster.Nodes()
+		departed := running
+		running = map[uuid.UUID]context.CancelFunc{}
+		for _, node := range nodes {
+			if stop := departed[node.ID]; stop != nil {
+				running[node.ID] = stop
+				delete(departed, node.ID)
+			} else if node.ID != m.cluster.Self() {
+				ctx, stop := context.WithCancel(ctx)
+				running[node.ID] = stop
+				relays.Go(func() {
+					relayChecks(ctx, producerGroup, ask, func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) {
+						return m.peer(ctx, node)
+					})
+				})
+			}
+		}
+		for _, stop := range departed {
+			stop()
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package lanemq
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// source is a consumer's dealings with one partition. The workers' lock guards it.
+type source struct {
+	workers *workers
+	index   int
+	// news tells its stream that there is something to report.
+	news chan struct{}
+
+	active map[*run]struct{}
+	held   int // runs that are queued or active
+	reports
+
+	// recalling means that unstarted runs are being returned; see recall.
+	// recalledBy is the request that said so, once it has been made.
+	recalling  bool
+	recalledBy uint64
+	// preferredSince is when it was first offered room that others were not.
+	preferredSince time.Time
+
+	// lease is the handlers' context. It is cancelled when the lease runs out,
+	// and a renewal then makes a new one.
+	lease     context.Context
+	endLease  context.CancelFunc
+	leaseEnds time.Time
+	watchdog  *time.Timer
+}
+
+func newSource(w *workers, index int) *source {
+	s := &source{workers: w, index: index, news: make(chan struct{}, 1), active: map[*run]struct{}{}}
+	s.lease, s.endLease = context.WithCancel(w.values)
+	s.watchdog = time.AfterFunc(w.cfg.Lease, s.checkLease)
+	return s
+}
+
+// window is how many of the partition's runs the consumer will hold.
+//
+// Free room is offered to every partition at once, since any of them may have
+// nothing to send. What comes in excess waits in the queue, or goes back. A
+// partition whose runs went back then has the next room to itself, or a quicker
+// one could win every time.
+func (s *source) window() int {
+	w := s.workers
+	if w.stopping || s.recalling || s.full() {
+		return 0
+	}
+	free := w.cfg.Concurrency + w.pace.prefetch(w.cfg.Concurrency) - w.active - len(w.queue)
+	if len(w.passedOver) > 0 && w.passedOver[0] != s {
+		free = min(free, 0)
+	}
+	return max(s.held+free, 0)
+}
+
+// keepPreference ends s's preference if it has not used it, and reports whether
+// it is still to have one.
+func (s *source) keepPreference(now time.Time) bool {
+	w := s.workers
+	switch i := slices.Index(w.passedOver, s); {
+	case i != 0 || s.window() <= s.held:
+		s.preferredSince = time.Time{}
+		return i >= 0
+	case s.preferredSince.IsZero():
+		s.preferredSince = now
+	case now.Sub(s.preferredSince) > maxPrefetchWait:
+		s.endPreference()
+		return false
+	}
+	return true
+}
+
+func (s *source) endPreference() {
+	w := s.workers
+	if i := slices.Index(w.passedOver, s); i >= 0 {
+		w.passedOver, s.preferredSince = slices.Delete(w.passedOver, i, i+1), time.Time{}
+		w.tellSources()
+	}
+}
+
+// accept queues runs that the broker chose after it had heard the given request.
+func (s *source) accept(runs []*wire.Run, heard uint64) {
+	w, now := s.workers, time.Now()
+	accepted := make([]run, len(runs))
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, sent := range runs {
+		r := &accepted[i]
+		*r = run{Run: sent, source: s, received: now}
+		for _, message := range sent.GetMessages() {
+			r.bytes += len(message)
+		}
+		if s.held++; w.stopping || s.recalling {
+			s.end(r)
+			continue
+		}
+		w.queue = append(w.queue, r)
+		w.hasRuns.Signal()
+	}
+	if len(runs) > 0 && !s.recalling {
+		s.endPreference()
+	}
+	if s.recalledBy != 0 && heard >= s.recalledBy {
+		s.recalling, s.recalledBy = false, 0
+		signal(s.news)
+	} else if !s.ticking || len(s.ended) > 0 && s.recalling {
+		signal(s.news)
+	}
+}
+
+// end hands a run over to be reported.
+func (s *source) end(r *run) {
+	s.held--
+	s.ended = append(s.ended, r)
+}
+
+// returnWaitingRuns gives back the queued runs if the workers are not getting to them.
+func (s *source) returnWaitingRuns(now time.Time) {
+	w := s.workers
+	if s.held == len(s.active) || w.active < w.cfg.Concurrency {
+		return
+	}
+	oldest := w.queue[slices.IndexFunc(w.queue, func(r *run) bool { return r.source == s })]
+	if waited := now.Sub(oldest.received); waited > maxPrefetchWait {
+		w.pace.stall(waited, w.cfg.Concurrency)
+		s.recall()
+		if len(w.sources) > 1 && !slices.Contains(w.passedOver, s) {
+			w.passedOver = append(w.passedOver, s)
+		}
+	}
+}
+
+// recall returns every run that has not been started. Those on their way go
+// back too, with the window closed until the broker has heard: otherwise they
+// would overtake the keyless messages that were returned.
+func (s *source) recall() {
+	s.recalling = true
+	for _, r := range s.workers.takeQueued(s) {
+		s.end(r)
+	}
+	signal(s.news)
+}
+
+// detach gives up all that has not been started, because the stream broke.
+func (s *source) detach() {
+	w := s.workers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s.held -= len(w.takeQueued(s))
+	s.cutActive()
+	s.endPreference()
+	w.tellSources()
+}
+
+func (s *source) cutActive() {
+	for r := range s.active {
+		r.cut = true
+	}
+}
+
+// renew extends the lease, counted from when the request for it was sent.
+func (s *source) renew(sent time.Time) {
+	w := s.workers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopping && s.lease.Err() != nil {
+		return
+	}
+	s.leaseEnds = sent.Add(w.cfg.Lease)
+	s.watchdog.Reset(time.Until(s.leaseEnds))
+	if s.lease.Err() != nil {
+		s.lease, s.endLease = context.WithCancel(w.values)
+	}
+}
+
+func (s *source) checkLease() {
+	w := s.workers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if time.Now().Before(s.leaseEnds) {
+		return
+	}
+	if len(s.active) > 0 {
+		w.client.log.Warn("consumer lost its lease; cancelling its handlers", "topic", w.cfg.Topic, "partition", s.index, "group", w.cfg.Group)
+	}
+	s.endLease()
+}
