@@ -1,4 +1,5 @@
-// Package brokertest runs a real broker for a test.
+// Package brokertest runs a real broker for a test. Users reach it through
+// lanetest, so it imports no assertion library.
 package brokertest
 
 import (
@@ -9,20 +10,17 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker"
 )
 
-// Broker is a node that keeps its address and folder across restarts. Its
-// methods are safe from any goroutine.
+// Broker is a node that keeps its address and folder across restarts. Addr,
+// Stop and Restart are safe from any goroutine.
 type Broker struct {
-	t testing.TB
+	t   testing.TB
+	cfg broker.Config
 
-	mu   sync.Mutex
-	cfg  broker.Config
+	mu   sync.Mutex // guards node
 	node *broker.Node
 }
 
@@ -30,14 +28,16 @@ type Broker struct {
 // temporary folder and a free port.
 func Start(t testing.TB, cfg broker.Config) *Broker {
 	t.Helper()
-	if cfg.Dir == "" {
+	if cfg.Dir == "" && len(cfg.Stores) == 0 && len(cfg.Proxy) == 0 {
 		cfg.Dir = t.TempDir()
 	}
 	if cfg.Listen == "" {
 		cfg.Listen = FreeAddr(t)
 	}
 	node, err := broker.Start(context.Background(), cfg)
-	require.NoError(t, err)
+	if err != nil {
+		t.Fatalf("starting LaneMQ: %v", err)
+	}
 	cfg.Listen = node.Addr()
 	b := &Broker{t: t, cfg: cfg, node: node}
 	t.Cleanup(b.Stop)
@@ -55,10 +55,13 @@ func (b *Broker) Stop() {
 }
 
 func (b *Broker) stop() {
-	if b.node != nil {
-		assert.NoError(b.t, b.node.Close())
-		b.node = nil
+	if b.node == nil {
+		return
 	}
+	if err := b.node.Close(); err != nil {
+		b.t.Errorf("stopping LaneMQ: %v", err)
+	}
+	b.node = nil
 }
 
 // Restart stops the node, if it is running, and starts it again.
@@ -67,8 +70,9 @@ func (b *Broker) Restart() {
 	defer b.mu.Unlock()
 	b.stop()
 	var err error
-	b.node, err = broker.Start(context.Background(), b.cfg)
-	assert.NoError(b.t, err)
+	if b.node, err = broker.Start(context.Background(), b.cfg); err != nil {
+		b.t.Errorf("restarting LaneMQ: %v", err)
+	}
 }
 
 // Client returns a new client of the node, which is closed when the test ends.
@@ -81,7 +85,9 @@ func (b *Broker) Client() *lanemq.Client {
 func NewClient(t testing.TB, cfg lanemq.Config) *lanemq.Client {
 	t.Helper()
 	client, err := lanemq.NewClient(cfg)
-	require.NoError(t, err)
+	if err != nil {
+		t.Fatalf("making a LaneMQ client: %v", err)
+	}
 	// A test that cares how its consumers end closes them itself.
 	t.Cleanup(func() { _ = client.Close() })
 	return client
@@ -93,13 +99,17 @@ func NewClient(t testing.TB, cfg lanemq.Config) *lanemq.Client {
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	const lowest, ports, tries = 10_000, 22_000, 100
+	var err error
 	for range tries {
 		addr := fmt.Sprintf("127.0.0.1:%d", lowest+rand.IntN(ports))
-		if listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", addr); err == nil {
-			require.NoError(t, listener.Close())
+		var listener net.Listener
+		if listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", addr); err != nil {
+			continue
+		}
+		if err = listener.Close(); err == nil {
 			return addr
 		}
 	}
-	require.FailNow(t, "no free port")
+	t.Fatalf("no free port: %v", err)
 	return ""
 }
