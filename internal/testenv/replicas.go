@@ -36,7 +36,7 @@ const replicaScript = `set -e
 for bin in /usr/lib/postgresql/*/bin; do PATH=$bin:$PATH; done
 DATA='%s/%s'
 %s
-exec postgres -D "$DATA" -h "$HOST" -p "$PORT" -k '' -c fsync=on -c max_connections=200 \
+exec postgres -D "$DATA" -h "$HOST" -p "$PORT" -k '' -c max_connections=200 \
 	-c wal_keep_size=256MB -c wal_retrieve_retry_interval=50ms`
 
 // Replicas is a PostgreSQL primary and its synchronous standbys: a commit waits

@@ -24,6 +24,7 @@ const (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	url := testenv.Postgres(t)
 	// The store must not depend on the database's defaults.
 	setDefaults(t, url, "default_transaction_isolation = serializable", "search_path = nowhere")
