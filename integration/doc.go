@@ -1,3 +1,3 @@
 // Package integration holds black-box tests, which build the lanemq program
-// and run it as separate processes that they can kill.
+// and run it, alone and as a cluster, in processes that they can kill.
 package integration

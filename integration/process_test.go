@@ -15,12 +15,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/testenv"
 )
 
 // patience bounds a wait for something that must happen, on a loaded machine.
@@ -29,28 +31,47 @@ const patience = 2 * time.Minute
 var binDir string
 
 func TestMain(m *testing.M) {
-	var err error
-	if binDir, err = os.MkdirTemp("", "lanemq-integration-"); err != nil {
+	lifeline, err := makeBinDir()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	code := m.Run()
-	os.RemoveAll(binDir)
-	os.Exit(code)
+	defer lifeline.Close()
+	testenv.Main(m)
 }
 
-// build makes the program, with the race detector if the tests have it.
-var build = sync.OnceValues(func() (string, error) {
-	binary := filepath.Join(binDir, "lanemq")
-	args := []string{"build", "-buildvcs=false", "-o", binary}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
+// makeBinDir has a shell delete the folder when lifeline closes, as it does
+// however this process ends. testenv.Main never returns to do it.
+func makeBinDir() (lifeline io.Closer, err error) {
+	if binDir, err = os.MkdirTemp("", "lanemq-integration-"); err != nil {
+		return nil, err
 	}
-	if out, err := exec.Command("go", append(args, "../cmd/lanemq")...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w: %s", err, out)
+	janitor := exec.Command("/bin/sh", "-c", `trap '' INT; read -r _; rm -rf "$0"`, binDir)
+	if lifeline, err = janitor.StdinPipe(); err != nil {
+		return nil, err
 	}
-	return binary, dependOnSources()
-})
+	return lifeline, janitor.Start()
+}
+
+var (
+	build     = builder("../cmd/lanemq")
+	buildShop = builder("../examples/shop")
+)
+
+// builder makes a program on first use, with the race detector if the tests have it.
+func builder(source string) func() (string, error) {
+	return sync.OnceValues(func() (string, error) {
+		binary := filepath.Join(binDir, filepath.Base(source))
+		args := []string{"build", "-buildvcs=false", "-o", binary}
+		if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			args = append(args, "-race")
+		}
+		if out, err := exec.Command("go", append(args, source)...).CombinedOutput(); err != nil {
+			return "", fmt.Errorf("%w: %s", err, out)
+		}
+		return binary, dependOnSources()
+	})
+}
 
 // dependOnSources opens every source folder. go test sees no further than this
 // process, and would otherwise repeat an old result after the program changed.
@@ -94,6 +115,11 @@ func start(t *testing.T, stdin io.Reader, stdout io.Writer, args ...string) *pro
 	t.Helper()
 	binary, err := build()
 	require.NoError(t, err)
+	return startBinary(t, binary, stdin, stdout, args...)
+}
+
+func startBinary(t *testing.T, binary string, stdin io.Reader, stdout io.Writer, args ...string) *process {
+	t.Helper()
 	p := &process{t: t, cmd: exec.Command(binary, args...), done: make(chan struct{})}
 	if stdout == nil {
 		stdout = &p.stdout
@@ -116,6 +142,17 @@ func start(t *testing.T, stdin io.Reader, stdout io.Writer, args ...string) *pro
 }
 
 func (p *process) signal(s os.Signal) { require.NoError(p.t, p.cmd.Process.Signal(s)) }
+
+// freeze returns once every thread has stopped, which is later than the signal.
+func (p *process) freeze() {
+	p.signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	eventually(p.t, "the process has stopped", func() bool {
+		pid, err := syscall.Wait4(p.cmd.Process.Pid, &status, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		require.NoError(p.t, err)
+		return pid != 0
+	})
+}
 
 func (p *process) kill() {
 	_ = p.cmd.Process.Kill() // it may have ended already
@@ -178,15 +215,17 @@ func pipe(t *testing.T) (r, w *os.File) {
 
 var readyLine = regexp.MustCompile(`msg=ready listen=(\S+) http=(\S+)`)
 
-// server is lanemq serve, on one folder and one address across restarts.
+// server is lanemq serve, with the same flags and address across restarts.
 type server struct {
 	*process
 	dir, addr, http string
+	flags           []string
 }
 
 func serve(t *testing.T) *server {
 	t.Helper()
 	s := &server{process: &process{t: t}, dir: t.TempDir(), addr: "127.0.0.1:0"}
+	s.flags = []string{"--data", s.dir}
 	s.restart()
 	return s
 }
@@ -210,7 +249,7 @@ func (s *server) restart() {
 }
 
 func (s *server) launch() {
-	s.process = start(s.t, nil, nil, "serve", "--data", s.dir, "--listen", s.addr, "--http", "127.0.0.1:0")
+	s.process = start(s.t, nil, nil, append([]string{"serve", "--listen", s.addr, "--http", "127.0.0.1:0"}, s.flags...)...)
 }
 
 func (s *server) publish(stdin io.Reader, flags ...string) *process {
