@@ -20,6 +20,10 @@ var (
 	ErrCommitUnknown = errors.New("txn: the outcome of the commit is unknown")
 )
 
+// errTopicGone is a Prepare for a topic that has been deleted since the
+// producer last used it. The next try makes it again.
+var errTopicGone = errors.New("preparing the messages")
+
 // failure is an error, and what became of the database transaction.
 type failure struct {
 	outcome, cause error
@@ -34,7 +38,8 @@ func rolledBack(cause error) error { return &failure{ErrRolledBack, cause} }
 // a second run may not meet.
 func worthRetry(err error) bool {
 	f, ok := errors.AsType[*failure](err)
-	return ok && errors.Is(f.outcome, ErrRolledBack) && (sqldb.IsConflict(f.cause) || errors.Is(f.cause, errBrokerChanged))
+	return ok && errors.Is(f.outcome, ErrRolledBack) &&
+		(sqldb.IsConflict(f.cause) || errors.Is(f.cause, errBrokerChanged) || errors.Is(f.cause, errTopicGone))
 }
 
 // public gives a bad setting the identity that it has in package lanemq.

@@ -46,7 +46,8 @@ func TestPrepareRefusedByOneTopicRollsAllBack(t *testing.T) {
 			func(context.Context, *lanemq.Delivery) error { return errOnPurpose })
 		require.NoError(t, err)
 
-		err = s.run(t.Context(), place("1").then(ignoringRefusal(100, lanemq.Message{Topic: "full", Key: "k"})))
+		require.NoError(t, s.run(t.Context(), ignoringRefusal(1, lanemq.Message{Topic: "full", Key: "k"})))
+		err = s.run(t.Context(), place("1").then(ignoringRefusal(10, lanemq.Message{Topic: "full", Key: "k"})))
 		require.ErrorIs(t, err, txn.ErrRolledBack)
 		require.ErrorIs(t, err, lanemq.ErrFull)
 		got.exactly()

@@ -143,7 +143,9 @@ func (p *Producer[T]) send(ctx context.Context, tx *sqldb.Tx[T], messages []lane
 		tx.Rollback(ctx) // A decision may have to wait, and must hold no row locks.
 		p.decide(halves, verdict)
 	}()
-	if err := p.halves.Prepare(ctx, halves); err != nil {
+	if err := p.halves.Prepare(ctx, halves); errors.Is(err, lanemq.ErrNotFound) {
+		return rolledBack(fmt.Errorf("%w: %w", errTopicGone, err))
+	} else if err != nil {
 		return rolledBack(fmt.Errorf("preparing the messages: %w", err))
 	}
 	if err := p.identity.confirm(ctx, broker); err != nil {
