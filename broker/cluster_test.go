@@ -305,3 +305,25 @@ func TestADeletionIsRefusedForAHalfOnAnyNodeAndFreesEveryRow(t *testing.T) {
 		return assert.NoError(t, err) && rows == 0
 	}, patience, poll)
 }
+
+func TestTheTablesLevelOffUnderSteadyPublishAndConfirm(t *testing.T) {
+	t.Parallel()
+	store := testenv.Postgres(t)
+	const retained, rounds = 8 << 20, 256
+	u := connect(t, startNode(t, broker.Config{Stores: []string{store}, RetentionBytes: retained}).Addr())
+	ids, _ := u.subscribe(nil)
+	mebibyte := slices.Repeat([]lanemq.Message{{Topic: topic, Payload: make([]byte, 16<<10)}}, 64)
+	for range rounds {
+		u.send(mebibyte...)
+		take(t, ids, len(mebibyte))
+	}
+
+	conn := must(pgx.Connect(t.Context(), store))
+	defer conn.Close(context.Background())
+	var size int
+	// Tables are never truncated, so this is the most that they ever took.
+	require.NoError(t, conn.QueryRow(t.Context(), `SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+		WHERE relnamespace = 'lanemq_broker'::regnamespace AND relkind = 'r'`).Scan(&size))
+	t.Logf("%d MiB of tables after %d MiB of messages", size>>20, rounds)
+	assert.Less(t, size>>20, rounds/3)
+}

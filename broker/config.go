@@ -84,7 +84,6 @@ func (cfg Config) checked() (Config, error) {
 	if err := cfg.checkKind(); err != nil {
 		return cfg, fmt.Errorf("broker: %w", err)
 	}
-	cfg.Schema = cmp.Or(cfg.Schema, "lanemq_broker")
 	cfg.NodeLease = cmp.Or(cfg.NodeLease, 2500*time.Millisecond)
 	if cfg.NodeLease < minNodeLease || cfg.NodeLease > maxNodeLease {
 		return cfg, fmt.Errorf("broker: Config.NodeLease is %v; it must be from %v to %v", cfg.NodeLease, minNodeLease, maxNodeLease)

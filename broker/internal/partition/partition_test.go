@@ -390,3 +390,21 @@ func TestInADeepBacklogLanesWorkThroughOneSegmentTogether(t *testing.T) {
 	runs := r.runs(r.join("g", 1))
 	assert.Equal(t, [][]uint64{{0, 2}, {1, 3}}, [][]uint64{runs[0].GetOffsets(), runs[1].GetOffsets()})
 }
+
+func TestALongJournalIsDeletedInSteps(t *testing.T) {
+	r := newRig(t, nil)
+	large := wire.AppendMessage(nil, "id", "A", "", nil, make([]byte, wire.MaxPayloadBytes))
+	for sequence := range uint64(20) {
+		r.codes(&wire.ProduceRequest{Sequence: sequence + 1, Messages: [][]byte{large}})
+	}
+	r.consume("g")
+	r.pass(100 * time.Hour)
+	var steps []uint64
+	for r.WantsWrite() {
+		before := r.storedBytes()
+		r.startWrite()
+		r.finishWrite()
+		steps = append(steps, (before-r.storedBytes())>>20)
+	}
+	assert.Equal(t, []uint64{32, 32, 16}, steps)
+}

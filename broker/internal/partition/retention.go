@@ -11,6 +11,8 @@ const (
 	// retentionSteps is how finely retention works: a message may outstay its
 	// time, or the journal its size, by a few such parts of the limit.
 	retentionSteps = 8
+	// deleteBytes is where one write stops deleting, since publishes wait behind it.
+	deleteBytes = 32 << 20
 	// Bounds on the time between two rounds of upkeep.
 	minUpkeepInterval = 10 * time.Millisecond
 	maxUpkeepInterval = time.Minute
@@ -42,7 +44,7 @@ func (p *Partition) trim() (owed []*segment) {
 	open, deleted := p.openSegment(), map[*segment]bool{}
 	for _, s := range p.segments {
 		expired := p.now-s.lastTime >= int64(p.cfg.Retention)
-		if s == open || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
+		if s == open || p.writes.deleting >= deleteBytes || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
 			break
 		}
 		if len(s.owed) == 0 {
@@ -98,6 +100,7 @@ func (s *segment) owesAny(from, to int) bool {
 func (p *Partition) deleteBatches(bytes uint64, from, to store.Position) {
 	p.bytes -= bytes
 	w := &p.writes
+	w.deleting += bytes
 	if n := len(w.deletes); n > 0 && w.deletes[n-1].To == from {
 		w.deletes[n-1].To = to
 	} else {

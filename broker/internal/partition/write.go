@@ -22,14 +22,16 @@ type writes struct {
 	confirmDue *timer
 	sealed     []*journal.Batch
 	deletes    []store.Range
+	deleting   uint64 // the bytes in deletes
 	wanted     bool
 	// decided has the halves whose decisions are in open or sealed batches.
 	decided []decidedHalf
 
 	inFlight struct {
-		last    position
-		decided []decidedHalf
-		closed  *segment // if the write has a checkpoint
+		last         position
+		decided      []decidedHalf
+		closed       *segment // if the write has a checkpoint
+		moreToDelete bool
 	}
 	durable position
 }
@@ -102,10 +104,11 @@ func (p *Partition) Take() (store.Write, []*journal.Batch) {
 		position := store.Position{NextOffset: b.NextOffset(), Sequence: b.Sequence}
 		write.Batches = append(write.Batches, store.Batch{Position: position, Data: b.Data})
 	}
-	w.inFlight.closed = nil
+	w.inFlight.closed, w.inFlight.moreToDelete = nil, false
 	if p.checkpoint.wanted || p.segmentIsFull() {
 		w.inFlight.closed, write.Chunks = p.takeCheckpoint()
-		write.Deletes, w.deletes = w.deletes, nil
+		w.inFlight.moreToDelete = w.deleting >= deleteBytes
+		write.Deletes, w.deletes, w.deleting = w.deletes, nil, 0
 	}
 	w.inFlight.last, w.inFlight.decided = p.last, w.decided
 	w.sealed, w.decided, w.wanted = nil, nil, false
@@ -125,5 +128,8 @@ func (p *Partition) Durable() {
 	}
 	if w.inFlight.closed != nil {
 		w.inFlight.closed.index = nil
+	}
+	if w.inFlight.moreToDelete {
+		p.untrimmed = p.trim()
 	}
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// writeBytes ends a transaction. The partition that passes it still goes in.
 	writeBytes = 8 << 20
+	// deleteWeight is what a range to delete counts for, as it may cover many megabytes.
+	deleteWeight = 1 << 20
 	// maxUnwrittenBytes makes producers wait while so much is on its way.
 	maxUnwrittenBytes = 128 << 20
 	// maxLoads is how many partitions load at once.
@@ -101,7 +103,7 @@ func (w *writer) collect() (shares []share, writes []store.Write) {
 				p.inFlight = make(flush)
 			}
 			shares, writes = append(shares, share{p, batches}), append(writes, write)
-			size += write.Bytes()
+			size += write.Bytes() + len(write.Deletes)*deleteWeight
 		})
 	}
 	return shares, writes

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	defaultSchema = "lanemq"
+	defaultSchema = "lanemq_broker"
 	// maxSchemaBytes is where PostgreSQL would cut a name short, without an error.
 	maxSchemaBytes        = 63
 	defaultConnectTimeout = 3 * time.Second
@@ -31,7 +31,7 @@ type Config struct {
 }
 
 // Parse checks a connection URL and a schema's name, which if empty is
-// "lanemq". It does not connect, and its errors never hold the password.
+// "lanemq_broker". It does not connect, and its errors never hold the password.
 func Parse(url, schema string) (*Config, error) {
 	if len(schema) > maxSchemaBytes || !utf8.ValidString(schema) || strings.ContainsFunc(schema, unicode.IsControl) {
 		return nil, fmt.Errorf("the schema %.80q must be at most %d bytes of UTF-8 without control characters", schema, maxSchemaBytes)

@@ -111,18 +111,18 @@ func TestMigrationsMayRace(t *testing.T) {
 	for _, wait := range opens {
 		assert.NoError(t, wait())
 	}
-	assert.Equal(t, 1, connect(t, url).number("SELECT count(*) FROM lanemq.catalog_counter"))
+	assert.Equal(t, 1, connect(t, url).number("SELECT count(*) FROM lanemq_broker.catalog_counter"))
 }
 
 func TestANewerFormatIsRefusedAndLeftUntouched(t *testing.T) {
 	t.Parallel()
 	url := testenv.Postgres(t)
 	db := connect(t, url)
-	db.exec("CREATE SCHEMA lanemq", "CREATE TABLE lanemq.formats AS SELECT 'store' AS package, 99 AS version")
+	db.exec("CREATE SCHEMA lanemq_broker", "CREATE TABLE lanemq_broker.formats AS SELECT 'store' AS package, 99 AS version")
 	_, err := tryOpen(t, url, "")
 	assert.ErrorContains(t, err, "newer version of LaneMQ")
 	assert.NotErrorIs(t, err, store.ErrUnreachable)
-	assert.Equal(t, 99, db.number("SELECT version FROM lanemq.formats"))
+	assert.Equal(t, 99, db.number("SELECT version FROM lanemq_broker.formats"))
 	assert.Equal(t, 1, db.number("SELECT count(*) FROM pg_tables WHERE schemaname = 'lanemq'"))
 }
 
@@ -133,7 +133,7 @@ func TestTablesMadeByAnotherToolNeedNoRightToCreate(t *testing.T) {
 	require.NoError(t, err)
 	db := connect(t, url)
 	role := db.conn.Config().Database // Roles belong to the whole server.
-	db.exec("CREATE ROLE "+role+" LOGIN PASSWORD 'plain'", "CREATE SCHEMA lanemq", "SET search_path = lanemq", string(script))
+	db.exec("CREATE ROLE "+role+" LOGIN PASSWORD 'plain'", "CREATE SCHEMA lanemq_broker", "SET search_path = lanemq", string(script))
 	url = as(url, role, "plain")
 	_, err = tryOpen(t, url, "")
 	assert.ErrorContains(t, err, "permission denied")

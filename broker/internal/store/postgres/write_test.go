@@ -48,7 +48,7 @@ func TestAClaimAndAnUncommittedAppend(t *testing.T) {
 			require.NoError(t, old.Claim(t.Context(), partition, 0))
 			// An uncommitted row in its place stalls the append after its check of the epoch.
 			blocker, db := connect(t, url), connect(t, url)
-			blocker.exec("SET lock_timeout = 0", "BEGIN", fmt.Sprintf("INSERT INTO lanemq.batches VALUES (%d, 1, 1, '')", partition))
+			blocker.exec("SET lock_timeout = 0", "BEGIN", fmt.Sprintf("INSERT INTO lanemq_broker.batches VALUES (%d, 1, 1, '')", partition))
 			var fenced []bool
 			written := start(func() (err error) { fenced, err = old.Write(t.Context(), []store.Write{shape(partition)}); return err })
 			db.await(1, waitingForLocks)
@@ -66,7 +66,7 @@ func TestAClaimAndAnUncommittedAppend(t *testing.T) {
 			require.NoError(t, old.Claim(t.Context(), partition, 0))
 			// The write begins while its epoch is still the visible one.
 			claimer := connect(t, url)
-			claimer.exec("SET lock_timeout = 0", "BEGIN", fmt.Sprint("UPDATE lanemq.partitions SET epoch = 2 WHERE id = ", partition))
+			claimer.exec("SET lock_timeout = 0", "BEGIN", fmt.Sprint("UPDATE lanemq_broker.partitions SET epoch = 2 WHERE id = ", partition))
 			var fenced []bool
 			written := start(func() (err error) { fenced, err = old.Write(t.Context(), []store.Write{shape(partition)}); return err })
 			connect(t, url).await(1, waitingForLocks)
@@ -129,7 +129,7 @@ func TestTheCatalogDoesNotQueueBehindTheJournal(t *testing.T) {
 	t.Parallel()
 	url := testenv.Postgres(t)
 	s, blocker, db := open(t, url, 1), connect(t, url), connect(t, url)
-	blocker.exec("BEGIN", "LOCK lanemq.batches")
+	blocker.exec("BEGIN", "LOCK lanemq_broker.batches")
 	var stuck []func() error
 	for n := range uint64(10) {
 		stuck = append(stuck,
@@ -197,13 +197,13 @@ func TestTheTablesLevelOff(t *testing.T) {
 		}
 		write(t, s, w)
 		if (n+1)%roundBatches == 0 {
-			sizes = append(sizes, db.number("SELECT (pg_total_relation_size('lanemq.batches') + pg_total_relation_size('lanemq.chunks')) >> 20"))
+			sizes = append(sizes, db.number("SELECT (pg_total_relation_size('lanemq_broker.batches') + pg_total_relation_size('lanemq_broker.chunks')) >> 20"))
 		}
 	}
 	const liveMiB = liveBatches * batchBytes >> 20
 	t.Logf("%d MiB live; MiB on disk after each %d MiB written: %v", liveMiB, roundBatches*batchBytes>>20, sizes)
 	assert.Less(t, sizes[rounds-1], 7*liveMiB, "without vacuum, it is %d times the live data", rounds*roundBatches/liveBatches)
-	assert.Equal(t, 8192, db.number("SELECT pg_relation_size('lanemq.partitions')"), "a write leaves no dead row there")
+	assert.Equal(t, 8192, db.number("SELECT pg_relation_size('lanemq_broker.partitions')"), "a write leaves no dead row there")
 }
 
 func BenchmarkWrite(b *testing.B) {

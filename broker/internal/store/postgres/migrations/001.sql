@@ -1,8 +1,8 @@
 -- Format 1 of LaneMQ's store. A node applies this by itself. To apply it with
 -- another tool, run it in one transaction, after:
 --
---   CREATE SCHEMA IF NOT EXISTS lanemq;
---   SET search_path = lanemq;
+--   CREATE SCHEMA IF NOT EXISTS lanemq_broker;
+--   SET search_path = lanemq_broker;
 
 CREATE TABLE IF NOT EXISTS formats (
 	package text PRIMARY KEY,
