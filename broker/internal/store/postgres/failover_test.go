@@ -202,7 +202,7 @@ func TestCopies(t *testing.T) {
 	t.Parallel()
 	url := testenv.ReplicatedPostgres(t, 2).URL()
 	db := connect(t, url)
-	db.exec("CREATE ROLE plain LOGIN PASSWORD 'plain'", "CREATE SCHEMA lanemq AUTHORIZATION plain")
+	db.exec("CREATE ROLE plain LOGIN PASSWORD 'plain'", "CREATE SCHEMA lanemq_broker AUTHORIZATION plain")
 	stores := map[string]store.Store{"plain": open(t, as(url, "plain", "plain")), "superuser": open(t, url)}
 	const blocked = 0
 	for _, c := range []struct {

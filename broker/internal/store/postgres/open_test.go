@@ -123,7 +123,7 @@ func TestANewerFormatIsRefusedAndLeftUntouched(t *testing.T) {
 	assert.ErrorContains(t, err, "newer version of LaneMQ")
 	assert.NotErrorIs(t, err, store.ErrUnreachable)
 	assert.Equal(t, 99, db.number("SELECT version FROM lanemq_broker.formats"))
-	assert.Equal(t, 1, db.number("SELECT count(*) FROM pg_tables WHERE schemaname = 'lanemq'"))
+	assert.Equal(t, 1, db.number("SELECT count(*) FROM pg_tables WHERE schemaname = 'lanemq_broker'"))
 }
 
 func TestTablesMadeByAnotherToolNeedNoRightToCreate(t *testing.T) {
@@ -133,7 +133,7 @@ func TestTablesMadeByAnotherToolNeedNoRightToCreate(t *testing.T) {
 	require.NoError(t, err)
 	db := connect(t, url)
 	role := db.conn.Config().Database // Roles belong to the whole server.
-	db.exec("CREATE ROLE "+role+" LOGIN PASSWORD 'plain'", "CREATE SCHEMA lanemq_broker", "SET search_path = lanemq", string(script))
+	db.exec("CREATE ROLE "+role+" LOGIN PASSWORD 'plain'", "CREATE SCHEMA lanemq_broker", "SET search_path = lanemq_broker", string(script))
 	url = as(url, role, "plain")
 	_, err = tryOpen(t, url, "")
 	assert.ErrorContains(t, err, "permission denied")
@@ -141,7 +141,7 @@ func TestTablesMadeByAnotherToolNeedNoRightToCreate(t *testing.T) {
 
 	// As on a managed service that withholds the server's history.
 	db.exec("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC")
-	db.exec("GRANT USAGE ON SCHEMA lanemq TO "+role, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA lanemq TO "+role)
+	db.exec("GRANT USAGE ON SCHEMA lanemq_broker TO "+role, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA lanemq_broker TO "+role)
 	s := open(t, url, 1)
 	write(t, s, shapes["a checkpoint"](1))
 	assert.Equal(t, []string{"late"}, read(t, s, 1))
