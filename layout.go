@@ -11,7 +11,8 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// downTime is how long keyless messages avoid a partition after it has failed.
+// downTime is how long keyless messages avoid a partition after it has failed,
+// and how long it may take to answer before that counts as failing.
 const downTime = time.Second
 
 // layout is what a producer knows of one topic. It holds until the topic is deleted.

@@ -36,6 +36,8 @@ type outlet struct {
 	decisions []*item
 	abandoned int    // how many of the queued items are settled already
 	failure   string // why there is no stream
+	// waitingSince is when it began to wait for a stream or an answer, if it does.
+	waitingSince time.Time
 
 	// Used by the outlet's goroutine alone.
 	stream      wire.BrokerService_ProduceClient
@@ -92,7 +94,8 @@ func (o *outlet) run() {
 	idle := time.NewTicker(outletIdleTime)
 	defer idle.Stop()
 	var inFlight *frame
-	for failures := 0; inFlight != nil || o.waitForItems(idle); {
+	// Keyless messages keep away until it has a stream again, so it must try unasked.
+	for failures, probing := 0, false; inFlight != nil || probing || o.waitForItems(idle); {
 		err := o.connect()
 		// Items stay in the queue while there is no stream, so that a call
 		// which times out there is known not to have been stored.
@@ -103,7 +106,7 @@ func (o *outlet) run() {
 			err = o.exchange(inFlight)
 		}
 		if err == nil {
-			inFlight, failures = nil, 0
+			inFlight, failures, probing = nil, 0, false
 			o.gather()
 			continue
 		}
@@ -114,7 +117,8 @@ func (o *outlet) run() {
 		}
 		o.disconnect()
 		failures++
-		if o.fail(inFlight, wire.AsError(err), failures) {
+		refused := o.fail(inFlight, wire.AsError(err), failures)
+		if probing = !refused && len(o.target.downSince) > 1; refused {
 			inFlight = nil
 		}
 		if !link.WaitToRedial(o.producer.ctx, failures) {
@@ -139,6 +143,9 @@ func (o *outlet) waitForItems(idle *time.Ticker) bool {
 	for idleTicks := 0; ; {
 		p.mu.Lock()
 		empty := o.empty()
+		if o.waitingSince = (time.Time{}); !empty && len(o.target.downSince) > 1 {
+			o.waitingSince = time.Now()
+		}
 		// The first tick may come at once; the second proves a whole idle period.
 		retire := empty && idleTicks == 2
 		if retire {
@@ -220,6 +227,14 @@ func (o *outlet) fail(inFlight *frame, cause *wire.Error, failures int) bool {
 	}
 	o.queue, o.decisions, o.abandoned = nil, nil, 0
 	return true
+}
+
+// checkDelay takes a partition that hangs for one that is down. p.mu is held.
+func (o *outlet) checkDelay(now time.Time) {
+	if !o.waitingSince.IsZero() && now.Sub(o.waitingSince) > downTime {
+		o.target.setDown(true)
+		o.divertKeyless()
+	}
 }
 
 // divertKeyless gives the queued messages that may go anywhere to a partition

@@ -241,6 +241,9 @@ func (p *Producer) expireResults() {
 			for r := p.open.first; r != nil && now.After(r.deadline); r = p.open.first {
 				p.abandon(r, context.DeadlineExceeded)
 			}
+			for _, o := range p.outlets {
+				o.checkDelay(now)
+			}
 			p.mu.Unlock()
 		}
 	}

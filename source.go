@@ -53,7 +53,8 @@ func (s *source) window() int {
 		return 0
 	}
 	free := w.cfg.Concurrency + w.pace.prefetch(w.cfg.Concurrency) - w.active - len(w.queue)
-	if len(w.passedOver) > 0 && w.passedOver[0] != s {
+	// Not for a partition that could not use it: its primary may have frozen.
+	if p := w.passedOver; len(p) > 0 && p[0] != s && !p[0].recalling && !p[0].full() {
 		free = min(free, 0)
 	}
 	return max(s.held+free, 0)

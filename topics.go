@@ -74,8 +74,8 @@ func (a *Admin) CreateTopic(ctx context.Context, name string, cfg TopicConfig) e
 // It fails with [ErrUndecided] while the topic has an undecided half, and with
 // [ErrNotFound] if there is no such topic.
 //
-// Its consumers end with ErrNotFound, and so do publishes that are under way.
-// A later publish or consumer makes a new topic of that name.
+// Its consumers end with ErrNotFound, and so does the next publish of each
+// producer that has used it. A later one makes a new topic of that name.
 func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 	name, err := topicName(name)
 	if err != nil {

@@ -88,3 +88,27 @@ func TestAConsumerFullOfOutcomesAsksWhatIsDurable(t *testing.T) {
 		assert.True(t, request.GetHeartbeat() && busy)
 	})
 }
+
+func TestAPartitionThatFreezesInARecallStarvesNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: time.Minute}, 2, func(context.Context, *Delivery) error {
+			time.Sleep(time.Second)
+			return nil
+		})
+		healthy, frozen := w.sources[0], w.sources[1]
+		healthy.renew(time.Now())
+		healthy.accept(runOf(1, 1), 1)
+		frozen.accept(runOf(1, 1), 1)
+		time.Sleep(2 * maxPrefetchWait)
+		frozen.report(2, true, false)
+		time.Sleep(time.Second)
+		request, _ := healthy.report(2, false, false)
+		assert.Equal(t, uint32(1), request.GetWindow())
+
+		frozen.accept(nil, 2)
+		request, _ = healthy.report(3, false, false)
+		assert.Zero(t, request.GetWindow(), "once it has answered, it has the next turn")
+		w.stop()
+		assert.True(t, w.finish(time.Hour))
+	})
+}

@@ -327,3 +327,49 @@ func TestTheTablesLevelOffUnderSteadyPublishAndConfirm(t *testing.T) {
 	t.Logf("%d MiB of tables after %d MiB of messages", size>>20, rounds)
 	assert.Less(t, size>>20, rounds/3)
 }
+
+func TestNothingIsAckedIntoADeletedTopic(t *testing.T) {
+	t.Parallel()
+	store := testenv.Postgres(t)
+	first := startNode(t, on(store))
+	deleter := connect(t, startNode(t, on(store)).Addr())
+	deleter.create(topic, 2)
+	for partition := range 2 {
+		// One of the two owners hears of the deletion only at its next round.
+		u := connect(t, first.Addr())
+		u.send(in(partition, 2, "before"))
+		require.NoError(t, deleter.Admin().DeleteTopic(t.Context(), topic))
+		deleter.create(topic, 2)
+		_, err := u.Publish(t.Context(), in(partition, 2, "after"))
+		assert.ErrorIs(t, err, lanemq.ErrNotFound)
+	}
+}
+
+func TestANodeThatLosesASecondStoreHandsItsPartitionsOver(t *testing.T) {
+	t.Parallel()
+	first, second := testenv.Postgres(t), testenv.Postgres(t)
+	cut, fault := behindProxy(t, second)
+	u := connect(t, startNode(t, broker.Config{Stores: []string{first, cut}, NodeLease: 4 * time.Second}).Addr())
+	u.create(topic, 4)
+	startNode(t, on(first, second))
+	u.awaitShares(2, 2)
+	fault.Refuse()
+	u.exercise(4)
+}
+
+func TestKeylessMessagesAvoidAStoreThatHangs(t *testing.T) {
+	t.Parallel()
+	second, fault := behindProxy(t, testenv.Postgres(t))
+	u := connect(t, startNode(t, on(testenv.Postgres(t), second)).Addr())
+	u.create(topic, 2)
+	u.send(in(0, 2, "opens"), in(1, 2, "the streams"))
+	fault.Freeze()
+	defer fault.Restore()
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	_, err := u.Publish(ctx, in(0, 2, "one of these"), in(1, 2, "hangs"))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	for range 20 {
+		u.send(lanemq.Message{Topic: topic})
+	}
+}

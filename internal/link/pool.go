@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -136,6 +137,11 @@ func (p *Pool) probe(ctx context.Context, addr string, timeout time.Duration) (*
 	}
 	broker, err := wire.NewAdminServiceClient(c).DescribeBroker(ctx, &wire.DescribeBrokerRequest{})
 	if err != nil {
+		// The node itself says that it cannot serve. Behind a load balancer, a
+		// new connection may reach one that can.
+		if len(status.Convert(err).Details()) > 0 {
+			p.discard(c)
+		}
 		return c, nil, wire.Unavailablef("%s: %s", addr, wire.AsError(err).GetReason())
 	}
 	p.mu.Lock()

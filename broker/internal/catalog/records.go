@@ -95,7 +95,7 @@ type Node struct {
 	Version uint64        `json:"-"`
 	Addr    string        `json:"addr"`
 	Lease   time.Duration `json:"lease_ns"`
-	// Stores are those that it has opened.
+	// Stores are those that it can reach.
 	Stores []uuid.UUID `json:"stores"`
 	// Draining means that it is giving its partitions away.
 	Draining bool `json:"draining,omitempty"`

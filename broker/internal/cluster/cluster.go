@@ -7,17 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/primary"
-	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // roundsPerLease is how often a node renews its lease and reads the catalog.
@@ -61,6 +59,15 @@ type Cluster struct {
 	// wake asks for a round, and work tells the manager that one has ended.
 	wake, work chan struct{}
 
+	// swapping lets one change of a topic at a time go to the store, so that
+	// however many wait, a renewal is never behind them.
+	swapping *semaphore.Weighted
+
+	// Used by the rounds alone.
+	leases watch
+	// unread is the version of a renewal whose changes could not be read, if any.
+	unread uint64
+
 	draining atomic.Bool
 	// recheck has the next round go through every topic, and unplanned the manager.
 	recheck, unplanned atomic.Bool
@@ -74,16 +81,10 @@ type Cluster struct {
 	lastJoin time.Time
 }
 
-// round can be waited for from before it starts.
-type round struct {
-	done chan struct{}
-	err  error
-}
-
 // Join opens the stores, takes a lease and reads the catalog.
 func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	c := &Cluster{
-		cfg: cfg, wake: make(chan struct{}, 1), work: make(chan struct{}, 1),
+		cfg: cfg, wake: make(chan struct{}, 1), work: make(chan struct{}, 1), swapping: semaphore.NewWeighted(1),
 		next: &round{done: make(chan struct{})}, nodesChanged: make(chan struct{}),
 	}
 	if c.stores, err = openStores(ctx, cfg.Stores, cfg.Logger); err != nil {
@@ -103,7 +104,7 @@ func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	}
 	c.goroutines.Go(c.keepRounds)
 	c.goroutines.Go(c.manage)
-	c.goroutines.Go(func() { c.stores.keepOpening(c.ctx, c.recheckAll) })
+	c.goroutines.Go(func() { c.stores.keepChecking(c.ctx, c.recheckAll) })
 
 	for _, t := range c.catalog.Topics() {
 		for index := range t.Partitions {
@@ -114,152 +115,6 @@ func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 		}
 	}
 	return c, nil
-}
-
-func (c *Cluster) keepRounds() {
-	var tick <-chan time.Time
-	if c.lease != nil {
-		ticker := time.NewTicker(c.cfg.Lease / roundsPerLease)
-		defer ticker.Stop()
-		tick = ticker.C
-	}
-	for failing := false; ; {
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-tick:
-		case <-c.wake:
-		}
-		c.mu.Lock()
-		r := c.next
-		c.next = &round{done: make(chan struct{})}
-		c.mu.Unlock()
-
-		// Half a lease leaves time for a second try on another connection.
-		r.err = c.round(c.ctx, c.cfg.Lease/2)
-		close(r.done)
-		if r.err != nil && !failing && c.ctx.Err() == nil {
-			c.cfg.Logger.Warn("the catalog's store does not answer", "error", r.err)
-		} else if r.err == nil && failing {
-			c.cfg.Logger.Info("the catalog's store answers again")
-		}
-		if failing = r.err != nil; failing {
-			select {
-			case <-c.ctx.Done():
-			case <-time.After(failedRoundPause):
-			}
-		}
-	}
-}
-
-// failedRoundPause keeps clients' retries from hammering a store that is down.
-const failedRoundPause = 50 * time.Millisecond
-
-// round takes at most timeout, unless that is 0.
-func (c *Cluster) round(ctx context.Context, timeout time.Duration) error {
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	upTo := uint64(math.MaxUint64)
-	if c.lease != nil {
-		var err error
-		if upTo, err = c.lease.renew(ctx, c.stores.opened(), c.draining.Load(), c.leaseEnded); err != nil {
-			return err
-		}
-	}
-	changes, nodesChanged, err := c.catalog.CatchUp(ctx, upTo)
-	for _, change := range changes {
-		c.follow(change)
-	}
-	if c.recheck.Swap(false) {
-		for _, t := range c.catalog.Topics() {
-			c.follow(catalog.TopicChange{New: t})
-		}
-		c.unplanned.Store(true)
-	}
-	if nodesChanged {
-		c.announceNodes()
-	}
-	if nodesChanged || len(changes) > 0 {
-		c.unplanned.Store(true)
-	}
-	if err == nil {
-		signal(c.work)
-	}
-	return err
-}
-
-func (c *Cluster) announceNodes() {
-	nodes := c.catalog.Nodes()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if slices.ContainsFunc(nodes, func(n catalog.Node) bool { return n.ID != c.Self() && !c.known[n.ID] }) {
-		c.lastJoin = time.Now()
-	}
-	c.known = map[uuid.UUID]bool{}
-	for _, node := range nodes {
-		c.known[node.ID] = true
-	}
-	close(c.nodesChanged)
-	c.nodesChanged = make(chan struct{})
-}
-
-// follow starts and stops primaries as a topic's entry says.
-func (c *Cluster) follow(change catalog.TopicChange) {
-	t := change.New
-	if change.Old.ID() != t.ID() {
-		for _, p := range change.Old.Partitions {
-			c.primaries.Drop(errDeleted(t.Name), p.ID)
-		}
-	}
-	for index, p := range t.Partitions {
-		if !c.owns(p) {
-			c.primaries.Drop(nil, p.ID)
-		} else if in := c.stores.byID(p.Store); in != nil && !c.leaving(p) {
-			c.primaries.Own(t.Partition(index), in)
-		}
-	}
-}
-
-func (c *Cluster) owns(p catalog.Placement) bool { return c.lease == nil || p.Owner == c.Self() }
-
-// leaving reports whether a partition that this node owns is to be handed over.
-func (c *Cluster) leaving(p catalog.Placement) bool { return p.Next != uuid.Nil || c.draining.Load() }
-
-func (c *Cluster) recheckAll() {
-	c.recheck.Store(true)
-	signal(c.wake)
-}
-
-func (c *Cluster) leaseRanOut() {
-	c.cfg.Logger.Warn("the node's lease has run out; it serves no partition until it is renewed")
-	c.primaries.Interrupt()
-}
-
-func (c *Cluster) leaseEnded() {
-	c.cfg.Logger.Warn("the other nodes have taken this node's partitions; it joins again")
-	c.primaries.Drop(nil, c.primaries.Owned()...)
-}
-
-// Refresh returns once the view has all that was in the catalog when it was called.
-func (c *Cluster) Refresh(ctx context.Context) error {
-	c.mu.Lock()
-	r := c.next
-	c.mu.Unlock()
-	signal(c.wake)
-	select {
-	case <-r.done:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-c.ctx.Done():
-		return wire.Unavailablef("the broker is stopping")
-	}
-	if r.err != nil {
-		return wire.Unavailablef("the catalog's store: %v", r.err)
-	}
-	return nil
 }
 
 // ID is the cluster's.
@@ -288,7 +143,10 @@ func (c *Cluster) Primaries() *primary.Set { return c.primaries }
 func (c *Cluster) Leased() bool { return c.lease == nil || c.lease.held() }
 
 // Deleting implements [primary.Owner].
-func (c *Cluster) Deleting(topic string) bool { return c.catalog.Topic(topic).Deleting != uuid.Nil }
+func (c *Cluster) Deleting(p catalog.Partition) bool {
+	t := c.catalog.Topic(p.Topic)
+	return t.Deleting != uuid.Nil || p.Index >= len(t.Partitions) || t.Partitions[p.Index].ID != p.ID
+}
 
 // Ready reports whether the node can take a publish and means to go on.
 func (c *Cluster) Ready() bool { return c.Leased() && !c.draining.Load() && c.ctx.Err() == nil }

@@ -116,10 +116,7 @@ func (l *lease) end(ctx context.Context) error {
 }
 
 // watch tells which nodes have let their leases run out.
-type watch struct {
-	seen map[uuid.UUID]sighting
-	last time.Time
-}
+type watch map[uuid.UUID]sighting
 
 type sighting struct {
 	version uint64
@@ -129,17 +126,16 @@ type sighting struct {
 // expired takes a view that was read before now, and returns the nodes that
 // have not renewed for as long as their leases last.
 func (w *watch) expired(nodes []catalog.Node, now time.Time) (expired []catalog.Node) {
-	seen := make(map[uuid.UUID]sighting, len(nodes))
+	seen := make(watch, len(nodes))
 	for _, node := range nodes {
-		s, known := w.seen[node.ID]
-		// After a gap in the watch, the store was probably down for them too.
-		if !known || s.version != node.Version || now.Sub(w.last) > node.Lease/2 {
+		s, known := (*w)[node.ID]
+		if !known || s.version != node.Version {
 			s = sighting{version: node.Version, since: now}
 		}
 		if seen[node.ID] = s; now.Sub(s.since) >= node.Lease {
 			expired = append(expired, node)
 		}
 	}
-	w.seen, w.last = seen, now
+	*w = seen
 	return expired
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxSwaps is how many topics are changed at once.
+	// maxSwaps is how many topics are handed over at once.
 	maxSwaps = 8
 	// drainTimeout bounds handing partitions over, and again the last checkpoint.
 	drainTimeout = 10 * time.Second
@@ -32,17 +32,11 @@ const (
 func (c *Cluster) manage() {
 	tidy := make(chan struct{}, 1)
 	c.goroutines.Go(func() { c.keepTidy(tidy) })
-	var leases watch
 	for {
 		select {
 		case <-c.ctx.Done():
 			return
 		case <-c.work:
-		}
-		if c.lease != nil {
-			// The view is read first: a lease is counted from after it was seen.
-			nodes := c.catalog.Nodes()
-			c.endLeases(leases.expired(nodes, time.Now()))
 		}
 		if !c.unplanned.Swap(false) {
 			continue
@@ -59,19 +53,6 @@ func (c *Cluster) manage() {
 			c.unplanned.Store(true) // the round that follows has said why, or will succeed
 		}
 		time.Sleep(managePause)
-	}
-}
-
-// endLeases is any node's work, since the leader may be among the dead.
-func (c *Cluster) endLeases(expired []catalog.Node) {
-	for _, node := range expired {
-		ctx, cancel := context.WithTimeout(c.ctx, c.cfg.Lease/2)
-		// A failure leaves it expired, for the next round.
-		if version, _ := c.stores.first().store.Swap(ctx, node.End()); version != 0 {
-			c.cfg.Logger.Warn("a node has let its lease run out", "node", node.ID, "addr", node.Addr)
-			signal(c.wake)
-		}
-		cancel()
 	}
 }
 
@@ -101,8 +82,7 @@ func (c *Cluster) swapAll(ctx context.Context, topics []catalog.Topic, change fu
 	swaps.SetLimit(maxSwaps)
 	for _, t := range topics {
 		swaps.Go(func() error {
-			_, err := c.stores.first().store.Swap(ctx, change(t).Entry())
-			signal(c.wake)
+			_, err := c.swap(ctx, change(t))
 			return err
 		})
 	}

@@ -35,6 +35,11 @@ func (p *planner) canTake(node, store uuid.UUID) bool {
 	return slices.ContainsFunc(p.takers, func(n catalog.Node) bool { return n.ID == node && slices.Contains(n.Stores, store) })
 }
 
+// hasLost is for a node that is known, and is not giving everything away anyway.
+func (p *planner) hasLost(node, store uuid.UUID) bool {
+	return slices.ContainsFunc(p.takers, func(n catalog.Node) bool { return n.ID == node && !slices.Contains(n.Stores, store) })
+}
+
 func shareOf(t catalog.Topic, node uuid.UUID) (n int) {
 	for _, placement := range t.Partitions {
 		if placement.Destination() == node {
@@ -88,6 +93,8 @@ func (p *planner) plan(topics []catalog.Topic) (changed []catalog.Topic) {
 				p.passOn(t, index)
 			case placement.Next != uuid.Nil && !p.canTake(placement.Next, placement.Store):
 				p.set(placement, placement.Owner, uuid.Nil)
+			case placement.Next == uuid.Nil && p.hasLost(placement.Owner, placement.Store):
+				p.set(placement, placement.Owner, p.lightest(t, placement.Store))
 			}
 		}
 	}

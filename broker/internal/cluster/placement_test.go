@@ -111,7 +111,16 @@ func TestAPartitionGoesOnlyToANodeThatHasItsStoreAndIsNotDraining(t *testing.T) 
 	assert.Equal(t, 3, shareOf(after, uuid.Nil), "they wait for a node that can take them")
 }
 
-func TestALeaseRunsOutOnlyUnderAnUnbrokenWatch(t *testing.T) {
+func TestAnOwnerThatHasLostAStoreIsAskedToHandItsPartitionsOver(t *testing.T) {
+	nodes, gone := liveNodes(2)
+	topic := topicAt("a", 1)
+	topic.Partitions[0].Store = secondStore
+	assert.Equal(t, topic, planned(nodes, gone, []catalog.Topic{topic})[0], "not while nobody else has it")
+	nodes[1].Stores = []uuid.UUID{firstStore, secondStore}
+	assert.Equal(t, catalog.Placement{Store: secondStore, Owner: nodeID(1), Next: nodeID(2)}, planned(nodes, gone, []catalog.Topic{topic})[0].Partitions[0])
+}
+
+func TestALeaseRunsOutALeaseAfterItsRenewalWasSeen(t *testing.T) {
 	const lease = 10 * time.Second
 	node := catalog.Node{ID: nodeID(1), Version: 1, Lease: lease}
 	var w watch
@@ -127,7 +136,5 @@ func TestALeaseRunsOutOnlyUnderAnUnbrokenWatch(t *testing.T) {
 	}
 	assert.Negative(t, firstExpiry(10))
 	node.Version++
-	assert.Negative(t, firstExpiry(10), "a renewal starts the count again")
-	now = now.Add(time.Hour)
-	assert.Equal(t, lease, firstExpiry(20), "and so does a gap in the watch")
+	assert.Equal(t, lease, firstExpiry(20), "a renewal starts the count again")
 }

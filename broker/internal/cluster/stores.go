@@ -14,8 +14,12 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
-// reopenInterval is how often a store that was down at the start is tried again.
-const reopenInterval = time.Second
+const (
+	// checkInterval is how often each store after the first is tried.
+	checkInterval = 500 * time.Millisecond
+	// checkTimeout is how long one gets to answer.
+	checkTimeout = 3 * time.Second
+)
 
 // Source is a way to open one store.
 type Source struct {
@@ -38,6 +42,8 @@ type attached struct {
 	id    uuid.UUID
 	store store.Store
 	err   error
+	// answered is when it last did.
+	answered time.Time
 }
 
 // openStores needs the first store. Another that is down must not stop the rest.
@@ -69,7 +75,7 @@ func (s *stores) open(ctx context.Context, i int) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.list[i] = attached{Source: source, id: id, store: opened, err: err}
+	s.list[i] = attached{Source: source, id: id, store: opened, err: err, answered: time.Now()}
 	return err
 }
 
@@ -78,11 +84,16 @@ func (s *stores) identify(ctx context.Context, i int, opened store.Store) (uuid.
 	offered := catalog.Identity{Cluster: s.first().id, Store: uuid.New()}
 	if i == 0 {
 		offered.Cluster = offered.Store
+	} else {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
 	}
 	found, err := catalog.Identify(ctx, opened, offered)
 	switch {
 	case err != nil:
-		return uuid.Nil, err
+		// It may be able to read and not to commit, for want of a standby.
+		return uuid.Nil, fmt.Errorf("%w: %w", store.ErrUnreachable, err)
 	case i == 0 && found.Store != found.Cluster:
 		return uuid.Nil, errors.New("it is not its cluster's first store; every node must list the one with the catalog first")
 	case i > 0 && found.Cluster != offered.Cluster:
@@ -93,21 +104,50 @@ func (s *stores) identify(ctx context.Context, i int, opened store.Store) (uuid.
 	return found.Store, nil
 }
 
-// keepOpening returns once every store is open.
-func (s *stores) keepOpening(ctx context.Context, opened func()) {
-	for len(s.opened()) < len(s.all()) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(reopenInterval):
-		}
-		for i, a := range s.all() {
-			if a.store == nil && s.open(ctx, i) == nil {
-				s.log.Info("a store has come up", "store", a.Name)
-				opened()
+// keepChecking opens the stores that were down at the start, and notes which
+// answer. The rounds do that for the first.
+func (s *stores) keepChecking(ctx context.Context, opened func()) {
+	var checkers sync.WaitGroup
+	for i := 1; i < len(s.all()); i++ {
+		checkers.Go(func() {
+			ticker := time.NewTicker(checkInterval)
+			defer ticker.Stop()
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case <-ticker.C:
+				}
+				if a := s.all()[i]; a.store != nil {
+					s.check(ctx, i, a.store)
+				} else if s.open(ctx, i) == nil {
+					s.log.Info("a store has come up", "store", a.Name)
+					opened()
+				}
 			}
+		})
+	}
+	checkers.Wait()
+}
+
+func (s *stores) check(ctx context.Context, i int, opened store.Store) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if _, err := opened.Now(ctx); err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.list[i].answered = time.Now()
+	}
+}
+
+// reachable lists the first store, and the others that have not been silent for a lease.
+func (s *stores) reachable(lease time.Duration) (ids []uuid.UUID) {
+	for i, a := range s.all() {
+		if i == 0 || a.store != nil && time.Since(a.answered) < checkInterval+lease {
+			ids = append(ids, a.id)
 		}
 	}
+	return ids
 }
 
 func (s *stores) all() []attached {

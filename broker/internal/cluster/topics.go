@@ -33,9 +33,8 @@ func (c *Cluster) update(ctx context.Context, name string, change func(*catalog.
 		if changed, err := change(&t); err != nil || !changed {
 			return t, err
 		}
-		version, err := c.stores.first().store.Swap(ctx, t.Entry())
+		version, err := c.swap(ctx, t)
 		if err != nil {
-			signal(c.wake) // it may have happened
 			return t, wire.Unavailablef("the catalog's store: %v", err)
 		}
 		if err := c.Refresh(ctx); err != nil || version != 0 {
@@ -122,31 +121,45 @@ func (c *Cluster) usableStores(ctx context.Context) []uuid.UUID {
 // DeleteTopic deletes the topic with the given ID, unless it is gone already.
 // undecided must count its halves from every primary, each after a Refresh.
 //
-// The topic is marked first, which stops new halves. Otherwise one could be
-// prepared after the count, and its transaction commit without its messages.
+// The topic is marked first, which stops every write. Otherwise a half could be
+// prepared after the count, and its transaction commit without its messages, or
+// a primary ack a message before it has heard of the deletion.
 func (c *Cluster) DeleteTopic(ctx context.Context, name string, id uint64, undecided func(context.Context, catalog.Topic) (uint64, error)) error {
-	if err := c.Refresh(ctx); err != nil {
+	check := func(t catalog.Topic) error {
+		ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+		defer cancel()
+		count, err := undecided(ctx, t)
+		if err == nil && count > 0 {
+			return wire.Errorf(wire.Code_CODE_UNDECIDED, "topic %s has %d undecided halves", wire.ShortTopic(name), count)
+		}
 		return err
 	}
-	mark := uuid.New()
-	marked, err := c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
-		t.Deleting = mark
-		return t.Exists() && t.ID() == id, nil
-	})
-	if err != nil || !marked.Exists() || marked.ID() != id {
+	if err := c.Refresh(ctx); err != nil || c.catalog.Topic(name).ID() != id {
+		return err
+	}
+	// A deletion that is bound to be refused should stop nobody.
+	if err := check(c.catalog.Topic(name)); err != nil {
 		return err
 	}
 
-	checking, cancel := context.WithTimeout(ctx, deleteTimeout)
-	count, refusal := undecided(checking, marked)
-	cancel()
-	if refusal == nil && count > 0 {
-		refusal = wire.Errorf(wire.Code_CODE_UNDECIDED, "topic %s has %d undecided halves", wire.ShortTopic(name), count)
+	mark := uuid.New()
+	marked, refusal := c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
+		t.Deleting = mark
+		return t.ID() == id, nil
+	})
+	if marked.ID() != id {
+		return nil
+	}
+	if refusal == nil {
+		refusal = check(marked)
 	}
 	// The mark must go even if the caller has.
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
 	defer cancel()
-	_, err = c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
+	if refusal != nil {
+		_ = c.Refresh(ctx) // to see a mark whose swap had no answer; the leader lifts one that is missed
+	}
+	_, err := c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
 		if t.Deleting != mark {
 			return false, wire.Unavailablef("the deletion of topic %s was overtaken", wire.ShortTopic(name))
 		}

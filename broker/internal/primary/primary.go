@@ -157,7 +157,7 @@ func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire
 	var response *wire.ProduceResponse
 	// Not cancelled with ctx: the bytes stay in memory until they are written.
 	err := p.doDurably(context.WithoutCancel(ctx), func() (refusal *wire.Error) {
-		if len(request.GetPrepares()) > 0 && p.set.owner.Deleting(p.partition.Topic) {
+		if p.set.owner.Deleting(p.partition) {
 			return wire.Unavailablef("topic %s is being deleted", wire.ShortTopic(p.partition.Topic))
 		}
 		response, refusal = p.state.Produce(producer, request)

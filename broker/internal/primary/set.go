@@ -22,6 +22,8 @@ import (
 const (
 	minReload = 10 * time.Millisecond
 	maxReload = 500 * time.Millisecond
+	// healthyTime is how long a primary must last for its failure to count as a first.
+	healthyTime = 5 * time.Second
 )
 
 var errNoLease = errors.New("the node's lease has run out")
@@ -41,8 +43,8 @@ type Owner interface {
 	// epoch alone keeps the data safe, but a deposed primary that went on
 	// renewing consumers' leases would let two of them hold one lane.
 	Leased() bool
-	// Deleting reports whether a topic must take no new half.
-	Deleting(topic string) bool
+	// Deleting reports whether a partition's topic is being deleted, or has been.
+	Deleting(catalog.Partition) bool
 }
 
 // Set is the primaries of the partitions that a node owns. It replaces one
@@ -66,7 +68,9 @@ type Set struct {
 type slot struct {
 	target catalog.Partition
 	writer *writer
-	cancel context.CancelFunc // ends the load, and the wait to try again
+	cancel context.CancelFunc // ends the load
+	// failures counts the loads and the short-lived primaries just before it.
+	failures int
 
 	loaded  chan struct{} // closed once one of the others is set
 	primary *Primary
@@ -131,10 +135,13 @@ func (s *Set) Primary(ctx context.Context, target catalog.Partition) (*Primary, 
 // startLoad fills a new slot in the background. s.mu is held.
 func (s *Set) startLoad(target catalog.Partition, w *writer, failures int) {
 	ctx, cancel := context.WithCancel(s.ctx)
-	next := &slot{target: target, writer: w, cancel: cancel, loaded: make(chan struct{})}
+	next := &slot{target: target, writer: w, cancel: cancel, failures: failures, loaded: make(chan struct{})}
 	s.slots[target.ID] = next
 	s.goroutines.Go(func() {
 		defer cancel()
+		if failures > 0 {
+			backoff.Policy{Min: minReload, Max: maxReload}.Wait(ctx, failures)
+		}
 		p, err := s.load(ctx, next)
 		s.mu.Lock()
 		switch {
@@ -155,8 +162,7 @@ func (s *Set) startLoad(target catalog.Partition, w *writer, failures int) {
 			p.onTimer()
 		case p != nil:
 			p.end(next.err)
-		// Callers get the error meanwhile, rather than wait without end.
-		case next.err.GetCode() == wire.Code_CODE_UNAVAILABLE && (backoff.Policy{Min: minReload, Max: maxReload}).Wait(ctx, failures+1):
+		case next.err.GetCode() == wire.Code_CODE_UNAVAILABLE:
 			s.replace(next, func() { s.startLoad(target, w, failures+1) })
 		}
 	})
@@ -181,7 +187,11 @@ func (s *Set) fail(p *Primary, cause error) *wire.Error {
 	s.replace(p.slot, func() {
 		s.log(p.partition, reason, cause)
 		if reason.GetCode() == wire.Code_CODE_UNAVAILABLE {
-			s.startLoad(p.partition, p.slot.writer, 1)
+			failures := p.slot.failures
+			if time.Since(p.started) > healthyTime {
+				failures = 0
+			}
+			s.startLoad(p.partition, p.slot.writer, failures+1)
 			return
 		}
 		stopped := &slot{target: p.partition, cancel: func() {}, loaded: make(chan struct{}), err: reason}

@@ -116,6 +116,10 @@ func (w *writer) commit(s *Set, shares []share, writes []store.Write) {
 	w.mu.Unlock()
 	fenced, err := w.store.Write(ctx, writes)
 	cancel()
+	if errors.Is(err, store.ErrCorrupt) && len(shares) > 1 {
+		// It is not known whose. They load again, and the guilty one fails alone.
+		err = errors.New(err.Error())
+	}
 	for i, share := range shares {
 		switch p := share.primary; {
 		case err != nil:
