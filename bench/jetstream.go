@@ -28,9 +28,9 @@ const (
 	retryPause = 100 * time.Millisecond
 )
 
-func serveJetStream(_ context.Context, dir string) (addr string, stop func() error, err error) {
+func serveJetStream(_ context.Context, at site) (addr string, stop func() error, err error) {
 	s, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true,
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: at.Dir, NoLog: true, NoSigs: true,
 	})
 	if err != nil {
 		return "", nil, err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -13,8 +14,12 @@ import (
 
 const laneMQTopic = "bench"
 
-func serveLaneMQ(ctx context.Context, dir string) (addr string, stop func() error, err error) {
-	node, err := broker.Start(ctx, broker.Config{Dir: dir, Listen: "127.0.0.1:0"})
+func serveLaneMQ(ctx context.Context, at site) (addr string, stop func() error, err error) {
+	cfg := broker.Config{Dir: at.Dir, Listen: cmp.Or(at.Listen, "127.0.0.1:0"), Schema: at.Schema}
+	if at.Postgres != "" {
+		cfg.Stores = []string{at.Postgres}
+	}
+	node, err := broker.Start(ctx, cfg)
 	if err != nil {
 		return "", nil, err
 	}

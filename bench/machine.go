@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -25,6 +27,21 @@ func describeMachine(dir string) (string, error) {
 	}
 	parts = append(parts, runtime.GOOS+"/"+runtime.GOARCH, runtime.Version(), fmt.Sprintf("fsync %.2f ms", fsync*1000))
 	return strings.Join(parts, ", "), nil
+}
+
+// residentMiB is a process's resident memory.
+func residentMiB(pid int) (float64, error) {
+	text := procField(fmt.Sprintf("/proc/%d/status", pid), "VmRSS")
+	if text == "" {
+		out, err := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(pid)).Output()
+		if err != nil {
+			return 0, fmt.Errorf("the memory of process %d: %w", pid, err)
+		}
+		text = string(out)
+	}
+	var kib float64
+	_, err := fmt.Sscan(text, &kib)
+	return kib / (1 << 10), err
 }
 
 // procField is empty where there is no such file or field, as outside Linux.

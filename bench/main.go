@@ -1,8 +1,9 @@
 // Command bench measures LaneMQ beside other brokers, and prints a Markdown
 // report. Each run has a broker process and a store of its own, and fails if a
-// message is lost, repeated or out of order.
+// message is lost, repeated or out of order. Drills measure what a fault costs
+// a cluster of three processes.
 //
-// To add a workload or a peer, add an entry to workloads or to systems.
+// To add a workload, a drill or a peer, add an entry to workloads, drills or systems.
 package main
 
 import (
@@ -39,23 +40,36 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if len(p.drills) > 0 || slices.ContainsFunc(p.systems, func(s system) bool { return s.onPostgres }) {
+		database, err := describeDatabase(ctx, p.postgres, p.dir)
+		if err != nil {
+			return err
+		}
+		host += ".\n" + database
+	}
 	results, err := p.run(ctx, progress)
 	if err != nil {
 		return err
 	}
-	_, err = io.WriteString(out, report(p, host, results))
+	findings, err := p.runDrills(ctx, progress)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(out, report(p, host, results)+reportDrills(findings))
 	return err
 }
 
 func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", names(workloads), "the workloads to run")
-	systemNames := flags.String("systems", "lanemq,jetstream", "the systems to run, the first against the rest, from "+names(systems))
+	workloadNames := flags.String("workloads", names(selectable()), "the workloads to run, and the drills, which ignore -systems")
+	systemNames := flags.String("systems", "lanemq,lanemq-postgres,jetstream", "the systems to run, those before the first peer against the rest, from "+names(systems))
 	flags.DurationVar(&p.duration, "duration", 5*time.Second, "how long a run counts messages, after a fifth as long to warm up")
 	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
+	flags.StringVar(&p.postgres, "postgres", "", "a PostgreSQL `URL`, where each run makes and drops a schema; the outage drill never uses it\n"+
+		"(default: each run starts a server in -dir, from the installed programs)")
 	flags.StringVar(&p.profiles, "cpuprofile", "", "a `folder` for each run's CPU profiles, of client and broker")
 	if err := flags.Parse(args); err != nil {
 		return p, err
@@ -66,11 +80,31 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	case p.duration <= 0 || p.stuckAfter <= 0 || p.repeats <= 0:
 		return p, errors.New("-duration, -stuck-after and -repeats must be positive")
 	}
-	if p.workloads, err = pick(workloads, *workloadNames); err != nil {
+	selected, err := pick(selectable(), *workloadNames)
+	if err != nil {
 		return p, err
+	}
+	for _, item := range selected {
+		switch item := item.(type) {
+		case workload:
+			p.workloads = append(p.workloads, item)
+		case drill:
+			p.drills = append(p.drills, item)
+		}
 	}
 	p.systems, err = pick(systems, *systemNames)
 	return p, err
+}
+
+// selectable is what -workloads can name.
+func selectable() (all []fmt.Stringer) {
+	for _, w := range workloads {
+		all = append(all, w)
+	}
+	for _, d := range drills {
+		all = append(all, d)
+	}
+	return all
 }
 
 // pick finds each of a comma-separated list of names.

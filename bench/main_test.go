@@ -18,13 +18,21 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
+// storeDir is t.TempDir, but open to the user that PostgreSQL runs as under root.
+func storeDir(t *testing.T) string {
+	dir := t.TempDir()
+	require.NoError(t, os.Chmod(filepath.Dir(dir), 0o711))
+	require.NoError(t, os.Chmod(dir, 0o711))
+	return dir
+}
+
 func TestEachWorkloadRunsOnEachSystem(t *testing.T) {
 	for _, w := range workloads {
 		for _, s := range systems {
 			t.Run(w.name+"/"+s.name, func(t *testing.T) {
-				p := plan{workloads: []workload{w}, systems: []system{s}, repeats: 1, dir: t.TempDir()}
+				p := plan{workloads: []workload{w}, systems: []system{s}, repeats: 1, dir: storeDir(t)}
 				p.timing = timing{duration: 50 * time.Millisecond, stuckAfter: 100 * time.Millisecond}
-				hasLanes := strings.HasPrefix(s.name, "lanemq")
+				hasLanes := !s.isPeer()
 				if hasLanes {
 					p.stuckAfter = patience // the run ends as soon as no key is stuck
 				}

@@ -20,10 +20,12 @@ const patience = time.Minute
 type plan struct {
 	timing
 	workloads []workload
+	drills    []drill
 	systems   []system
 	repeats   int
 	dir       string
 	profiles  string // a folder, or empty for none
+	postgres  string // a URL, or empty for a server of each run's own
 }
 
 // series is the runs of one workload on one system in one mode.
@@ -64,6 +66,19 @@ func (p plan) run(ctx context.Context, progress io.Writer) ([]*series, error) {
 	return all, nil
 }
 
+// newSite makes an empty store for one run.
+func (p plan) newSite(ctx context.Context, s system) (at site, remove func() error, err error) {
+	if s.onPostgres {
+		db, err := openDatabase(ctx, p.postgres, p.dir)
+		if err != nil {
+			return at, nil, err
+		}
+		return db.site, db.close, nil
+	}
+	at.Dir, err = os.MkdirTemp(p.dir, "lanemq-bench-")
+	return at, func() error { return os.RemoveAll(at.Dir) }, err
+}
+
 func (p plan) runOnce(ctx context.Context, s *series, round int) (figure float64, err error) {
 	profile := func(process string) string {
 		if p.profiles == "" {
@@ -71,12 +86,12 @@ func (p plan) runOnce(ctx context.Context, s *series, round int) (figure float64
 		}
 		return filepath.Join(p.profiles, fmt.Sprintf("%v-%d-%s.prof", s, round, process))
 	}
-	dir, err := os.MkdirTemp(p.dir, "lanemq-bench-")
+	at, remove, err := p.newSite(ctx, s.system)
 	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	process, err := startBroker(s.system, dir, profile("broker"))
+	defer func() { err = errors.Join(err, remove()) }()
+	process, err := startBroker(s.system, at, profile("broker"))
 	if err != nil {
 		return 0, err
 	}

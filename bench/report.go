@@ -6,30 +6,62 @@ import (
 	"strings"
 )
 
-// report is a Markdown table with a row for each workload, which compares the
-// first system with each of the others in its best mode.
+// report is a Markdown table with a row for each workload. It compares the
+// systems before the first peer, or else the first system, with each of the
+// others in its best mode.
 func report(p plan, machine string, results []*series) string {
-	var out strings.Builder
-	row := func(cells []string) { fmt.Fprintf(&out, "| %s |\n", strings.Join(cells, " | ")) }
-	fmt.Fprintf(&out, "%s.\nMedian of %d (lowest to highest). Rates are over %v; keys are stuck after %v.\n\n",
+	intro := fmt.Sprintf("%s.\nMedian of %d (lowest to highest). Rates are over %v; keys are stuck after %v.\n",
 		machine, p.repeats, p.duration, p.stuckAfter)
-
-	header := []string{"Workload", p.systems[0].title}
-	for _, peer := range p.systems[1:] {
-		header = append(header, peer.title, "Ratio")
-	}
-	row(header)
-	row(slices.Repeat([]string{"---"}, len(header)))
-	for _, w := range p.workloads {
-		ours := best(results, w, p.systems[0])
-		cells := []string{w.name + ", " + w.figure, ours.cell()}
-		for _, peer := range p.systems[1:] {
-			theirs := best(results, w, peer)
-			cells = append(cells, theirs.cell(), ratio(ours, theirs))
+	subjects := p.systems[:max(1, slices.IndexFunc(p.systems, system.isPeer))]
+	header := []string{"Workload"}
+	for i, s := range p.systems {
+		header = append(header, s.title)
+		switch {
+		case i < len(subjects):
+		case len(subjects) == 1:
+			header = append(header, "Ratio")
+		default:
+			for _, subject := range subjects {
+				header = append(header, "Ratio of "+subject.name)
+			}
 		}
-		row(cells)
 	}
-	return out.String()
+	var rows [][]string
+	for _, w := range p.workloads {
+		cells := []string{w.name + ", " + w.figure}
+		for i, s := range p.systems {
+			found := best(results, w, s)
+			cells = append(cells, found.cell())
+			if i >= len(subjects) {
+				for _, subject := range subjects {
+					cells = append(cells, ratio(best(results, w, subject), found))
+				}
+			}
+		}
+		rows = append(rows, cells)
+	}
+	return intro + table(header, rows)
+}
+
+// reportDrills is a Markdown table with a row for each figure of each drill.
+func reportDrills(findings []finding) string {
+	var rows [][]string
+	for _, f := range findings {
+		rows = append(rows, []string{f.drill + ", " + f.name, spread(f.values, count), f.target})
+	}
+	return table([]string{"Drill", "Three nodes on PostgreSQL", "Target"}, rows)
+}
+
+// table starts with a blank line, and is empty without rows.
+func table(header []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var out strings.Builder
+	for _, cells := range append([][]string{header, slices.Repeat([]string{"---"}, len(header))}, rows...) {
+		fmt.Fprintf(&out, "\n| %s |", strings.Join(cells, " | "))
+	}
+	return out.String() + "\n"
 }
 
 // best returns the mode that has the best median.

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,30 +14,35 @@ import (
 	"time"
 )
 
-// serveArg makes this program a broker: serveArg SYSTEM DIR PROFILE. It prints
-// its address and runs until its input closes, so it cannot outlive its parent.
+// serveArg makes this program a broker: serveArg SYSTEM PROFILE. It reads its
+// site, which may hold a password, from its input, prints its address and runs
+// until the input closes, so it cannot outlive its parent.
 const serveArg = "serve-one-run"
 
 // serveIfAsked returns only if this process is not a broker.
 func serveIfAsked() {
-	if len(os.Args) != 5 || os.Args[1] != serveArg {
+	if len(os.Args) != 4 || os.Args[1] != serveArg {
 		return
 	}
 	// Ctrl-C reaches the parent too, which stops its client first.
 	signal.Ignore(os.Interrupt)
-	if err := serve(os.Args[2], os.Args[3], os.Args[4]); err != nil {
+	if err := serve(os.Args[2], os.Args[3]); err != nil {
 		fmt.Fprintln(os.Stderr, "broker:", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func serve(name, dir, profile string) error {
+func serve(name, profile string) error {
 	picked, err := pick(systems, name)
 	if err != nil {
 		return err
 	}
-	addr, stop, err := picked[0].serve(context.Background(), dir)
+	var at site
+	if err := json.NewDecoder(os.Stdin).Decode(&at); err != nil {
+		return err
+	}
+	addr, stop, err := picked[0].serve(context.Background(), at)
 	if err != nil {
 		return err
 	}
@@ -52,15 +58,15 @@ func serve(name, dir, profile string) error {
 type brokerProcess struct {
 	addr  string
 	cmd   *exec.Cmd
-	input io.Closer
+	input io.WriteCloser
 }
 
-func startBroker(s system, dir, profile string) (*brokerProcess, error) {
+func startBroker(s system, at site, profile string) (*brokerProcess, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	b := &brokerProcess{cmd: exec.Command(self, serveArg, s.name, dir, profile)}
+	b := &brokerProcess{cmd: exec.Command(self, serveArg, s.name, profile)}
 	b.cmd.Stderr = os.Stderr
 	if b.input, err = b.cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -73,6 +79,9 @@ func startBroker(s system, dir, profile string) (*brokerProcess, error) {
 		return nil, err
 	}
 	defer b.killIfSlow().Stop()
+	if err := json.NewEncoder(b.input).Encode(at); err != nil {
+		return nil, errors.Join(err, b.stop())
+	}
 	line, err := bufio.NewReader(output).ReadString('\n')
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the broker gave no address: %w", err), b.stop())
@@ -85,6 +94,14 @@ func (b *brokerProcess) killIfSlow() *time.Timer {
 	return time.AfterFunc(patience, func() { _ = b.cmd.Process.Kill() }) // Wait tells of it
 }
 
+// kill gives the broker no chance to clean up.
+func (b *brokerProcess) kill() error {
+	err := b.cmd.Process.Kill()
+	_ = b.cmd.Wait() // it says only that it was killed
+	return err
+}
+
+// stop has the broker close, as SIGTERM has lanemq serve.
 func (b *brokerProcess) stop() error {
 	defer b.killIfSlow().Stop()
 	if err := errors.Join(b.input.Close(), b.cmd.Wait()); err != nil {

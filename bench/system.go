@@ -1,13 +1,21 @@
 package main
 
-import "context"
+import (
+	"context"
+	"strings"
+)
 
 // workers is how many handlers a system may run at once.
 const workers = 64
 
+var clusterNode = system{
+	name: "lanemq-postgres", title: "LaneMQ on PostgreSQL", onPostgres: true, serve: serveLaneMQ, modes: laneMQModes(withRouter),
+}
+
 var systems = []system{
 	{name: "lanemq", title: "LaneMQ, fsync", serve: serveLaneMQ, modes: laneMQModes(withRouter)},
 	{name: "lanemq-channel", title: "LaneMQ, fsync, no router", serve: serveLaneMQ, modes: laneMQModes(withoutRouter)},
+	clusterNode,
 	{name: "jetstream", title: "JetStream, no fsync", serve: serveJetStream, modes: jetStreamModes(writeThenAck)},
 	{name: "jetstream-async", title: "JetStream, acks before it writes", serve: serveJetStream, modes: jetStreamModes(ackThenWrite)},
 }
@@ -15,13 +23,24 @@ var systems = []system{
 // system is a broker with the client that drives it.
 type system struct {
 	name, title string
-	// serve starts the broker on a free loopback port, with its store in dir.
-	serve func(ctx context.Context, dir string) (addr string, stop func() error, err error)
+	onPostgres  bool
+	// serve starts the broker on loopback.
+	serve func(ctx context.Context, at site) (addr string, stop func() error, err error)
 	// modes are the settings that may suit a workload. The report keeps the best.
 	modes func(workload) []mode
 }
 
 func (s system) String() string { return s.name }
+
+func (s system) isPeer() bool { return !strings.HasPrefix(s.name, "lanemq") }
+
+// site is where a broker keeps its store: in a folder, or in a schema of PostgreSQL.
+type site struct {
+	Dir              string
+	Postgres, Schema string
+	// Listen is empty for a free port.
+	Listen string
+}
 
 type mode struct {
 	name    string
