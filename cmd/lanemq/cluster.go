@@ -113,10 +113,11 @@ func printPartitions(w io.Writer, status lanemq.ClusterStatus, topics []lanemq.T
 	return rows.print(w, "", summary, "")
 }
 
-// shortID is enough of a random ID to tell a cluster's nodes or stores apart.
+// shortID tells a cluster's nodes or stores apart. It is the end of the ID,
+// because a node's begins with the time at which it joined.
 func shortID(id uuid.UUID) string {
 	if id == uuid.Nil {
 		return "-"
 	}
-	return id.String()[:8]
+	return fmt.Sprintf("%x", id[12:])
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestStatusOfATroubledCluster(t *testing.T) {
-	a, b, first, second := uuid.UUID{0xa}, uuid.UUID{0xb}, uuid.UUID{1}, uuid.UUID{2}
+	a, b, first, second := uuid.UUID{12: 0xa}, uuid.UUID{12: 0xb}, uuid.UUID{12: 1}, uuid.UUID{12: 2}
 	status := lanemq.ClusterStatus{
 		ID: first,
 		Nodes: []lanemq.NodeStatus{
@@ -30,7 +30,7 @@ func TestStatusOfATroubledCluster(t *testing.T) {
 	var shown strings.Builder
 	require.NoError(t, printCluster(&shown, status))
 	require.NoError(t, printPartitions(&shown, status, topics, false))
-	require.Equal(t, `Cluster 01000000-0000-0000-0000-000000000000
+	require.Equal(t, `Cluster 00000000-0000-0000-0000-000001000000
 
 NODE      ADDRESS        PARTITIONS  STATE
 0a000000  a:7450         1           up, leader
