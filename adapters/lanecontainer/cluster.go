@@ -111,7 +111,7 @@ func (c *Cluster) Terminate(ctx context.Context) error {
 	ctx, cancel := cleanupContext(ctx)
 	defer cancel()
 	if err := c.network.Remove(ctx); err != nil && !errdefs.IsNotFound(err) {
-		return errors.Join(append(errs, fmt.Errorf("removing network %s: %w", c.network.Name, err))...)
+		return errors.Join(errors.Join(errs...), fmt.Errorf("removing network %s: %w", c.network.Name, err))
 	}
 	return errors.Join(errs...)
 }

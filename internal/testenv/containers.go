@@ -17,8 +17,7 @@ func OwnContainers(t testing.TB) (postgresImage string, opts []testcontainers.Co
 	NeedContainers(t)
 	e, err := findEngine()
 	if err == nil {
-		// The engine is this machine's, even if the test runs in a container.
-		err = os.Setenv("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1")
+		err = publishOnLoopback()
 	}
 	if err == nil {
 		postgresImage, err = e.image(postgresProgram)
@@ -30,3 +29,8 @@ func OwnContainers(t testing.TB) (postgresImage string, opts []testcontainers.Co
 		testcontainers.WithLogger(silent{}), testcontainers.WithLabels(ownerLabels()),
 	}
 }
+
+// publishOnLoopback says that the engine is this machine's, even if the test
+// runs in a container. It holds for the process, as t.Setenv would forbid
+// parallel tests.
+func publishOnLoopback() error { return os.Setenv("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1") }
