@@ -48,7 +48,7 @@ func TestLinesAsPeopleSaveThem(t *testing.T) {
 		"CRLF":              {"a\r\nb\r\n", []string{"1:a", "2:b"}},
 		"blank lines":       {"\na\n \t\r\n\nb\n\n", []string{"2:a", "5:b"}},
 		"spaces are kept":   {" a \r\n", []string{"1: a "}},
-		"a CR within":       {"a\rb\n", []string{"1:a\rb"}},
+		"a CR further on":   {"a\nb\rc\n", []string{"1:a", "2:b\rc"}},
 		"marks":             {"\ufeffa\n\ufeffb\n", []string{"1:a", "2:b"}},
 		"bytes are kept":    {"\xff\n\xe9\n", []string{"1:\xff", "2:\xe9"}},
 		"one high byte":     {"\xff", []string{"1:\xff"}},
@@ -65,6 +65,12 @@ func TestLinesAsPeopleSaveThem(t *testing.T) {
 
 func TestInputThatWouldBeMisreadIsRefused(t *testing.T) {
 	for input, want := range map[string]string{
+		"a\rb\rc\r\n":                           "CR alone",
+		"\na\rb\rc\r":                           "CR alone",
+		"\xff\xfea\x00b":                        "half a character",
+		"\xff\xfea\x00\x3d\xd8":                 "half a character",
+		"\xff\xfe\x3d\xd8a\x00\n\x00":           "half a character",
+		"\xfe\xff\xde\x00\x00a\x00\n":           "half a character",
 		"a\rb\r":                                "CR alone",
 		strings.Repeat("a\r", 100_000):          "CR alone",
 		inUTF16(binary.LittleEndian, "{}\n"):    "UTF-16",

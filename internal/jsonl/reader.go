@@ -19,6 +19,7 @@ type Reader struct {
 	input    *bufio.Reader
 	maxBytes int
 	number   int
+	started  bool // a line that is not blank has been seen
 	ended    bool // a terminal would wait for more after its end of file
 }
 
@@ -41,7 +42,7 @@ func (r *Reader) Next() ([]byte, error) {
 			}
 		}
 		line, err := r.readLine()
-		if err != nil || len(bytes.Trim(line, " \t\r")) > 0 {
+		if err != nil || !isBlank(line) {
 			return line, err
 		}
 	}
@@ -64,8 +65,9 @@ func (r *Reader) readLine() ([]byte, error) {
 	line = bytes.TrimPrefix(line, utf8Mark)
 	line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
 
-	if r.number == 1 {
-		if err := checkFirstLine(line, err == nil); err != nil {
+	if !r.started && !isBlank(line) {
+		r.started = true
+		if err := checkFirstLine(line); err != nil {
 			return nil, err
 		}
 	}
@@ -74,3 +76,5 @@ func (r *Reader) readLine() ([]byte, error) {
 	}
 	return line, nil
 }
+
+func isBlank(line []byte) bool { return len(bytes.Trim(line, " \t\r")) == 0 }
