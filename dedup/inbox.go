@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -128,7 +129,9 @@ func newInbox[T any](ctx context.Context, db *sqldb.DB[T], cfg InboxConfig) (*In
 // handled the message before. What fn writes in tx takes effect exactly once.
 //
 // An error or a panic rolls the transaction back, and the broker delivers the
-// message again. fn must leave the commit and the rollback to the inbox.
+// message again. fn must leave the commit and the rollback to the inbox. On
+// SQLite it must return at a statement's first error, because the transaction
+// may be gone, and later statements would then commit on their own.
 func (in *Inbox[T]) Handler(fn func(ctx context.Context, tx T, delivery *lanemq.Delivery) error) lanemq.Handler {
 	if fn == nil {
 		return nil // which Consume refuses
@@ -142,6 +145,9 @@ func (in *Inbox[T]) Handler(fn func(ctx context.Context, tx T, delivery *lanemq.
 		first, err := in.record(ctx, tx, delivery)
 		if err == nil && first {
 			err = in.db.Notice(fn(ctx, tx.User, delivery))
+			if lost := tx.CheckIntact(ctx); lost != nil {
+				return fmt.Errorf("dedup: the handler's transaction ended early, so its writes may repeat: %w", errors.Join(lost, err))
+			}
 		}
 		// A consumer that has lost its lease leaves the message to its successor.
 		if err = cmp.Or(err, ctx.Err()); err != nil {

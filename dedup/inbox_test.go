@@ -95,6 +95,24 @@ func TestWorkerThatHasLostItsLeaseDoesNotCommit(t *testing.T) {
 	})
 }
 
+func TestTransactionThatSQLiteRolledBackIsReported(t *testing.T) {
+	d := sqltest.New(t, sqltest.SQLite)
+	in := open(t, d, dedup.InboxConfig{})
+	d.Exec("CREATE TABLE strict (id text NOT NULL)")
+	for _, result := range []error{nil, errOnPurpose} {
+		err := in.handler(func(ctx context.Context, tx sqltest.Tx, m *lanemq.Delivery) error {
+			assert.Error(t, tx.Exec(ctx, "INSERT OR ROLLBACK INTO strict VALUES (NULL)"))
+			assert.NoError(t, effect(ctx, tx, m))
+			return result
+		})(t.Context(), delivery("g", "orders", "1"))
+		assert.ErrorContains(t, err, "later statements may have committed")
+		if result != nil {
+			assert.ErrorIs(t, err, result)
+		}
+	}
+	assert.Zero(t, d.Int(countEntries))
+}
+
 func TestLostAnswerToTheCommitIsNotConfirmedAndNotRepeated(t *testing.T) {
 	sqltest.EachPostgres(t, func(t *testing.T, d *sqltest.Database) {
 		proxied, link := d.Proxied()

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"errors"
 
 	"github.com/lanemq/lanemq"
 )
@@ -9,6 +10,10 @@ import (
 // maxDecisions bounds the decisions in the background. At the limit, Run waits
 // for its own.
 const maxDecisions = 4096
+
+// maxFailedCommits bounds the commits that Close tries again. It reports any
+// more as undecided.
+const maxFailedCommits = 4096
 
 // decide tells the broker how a transaction ended, if that is known. A failure
 // costs only time, because a check-back reaches the same verdict. The caller is
@@ -35,19 +40,29 @@ func (p *Producer[T]) decide(prepared *lanemq.Transaction, verdict lanemq.Verdic
 }
 
 func (p *Producer[T]) commitHalves(ctx context.Context, halves *lanemq.Transaction) {
-	if err := p.halves.Commit(ctx, halves); err != nil {
+	switch err := p.halves.Commit(ctx, halves); {
+	case errors.Is(err, lanemq.ErrNotFound):
+		// No half waits. The marker stays for a sweep, which checks whose it is.
+		p.cfg.Logger.Warn("committing halves found some of them gone", "transaction", halves.ID, "error", err)
+	case err != nil:
 		p.cfg.Logger.Warn("committing halves failed; they are left to a check-back", "transaction", halves.ID, "error", err)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if p.closed {
-			p.undecided++
+		p.noteFailedCommit(halves)
+	default:
+		select {
+		case p.settled <- halves.ID:
+		default: // left to a sweep
 		}
+	}
+}
+
+func (p *Producer[T]) noteFailedCommit(halves *lanemq.Transaction) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || len(p.failed) == maxFailedCommits {
+		p.undecided++
 		return
 	}
-	select {
-	case p.settled <- halves.ID:
-	default: // left to a sweep
-	}
+	p.failed = append(p.failed, halves)
 }
 
 func (p *Producer[T]) rollBackHalves(ctx context.Context, halves *lanemq.Transaction) {

@@ -17,6 +17,9 @@ var (
 	// ErrCommitUnknown means that the database's answer to the commit was lost.
 	// The messages will be delivered if it committed, and not otherwise. Look
 	// for the transaction's rows before you run it again.
+	//
+	// It also means that the function, or SQLite, ended the transaction early.
+	// Rows may then have committed, and no message was sent.
 	ErrCommitUnknown = errors.New("txn: the outcome of the commit is unknown")
 )
 

@@ -83,7 +83,9 @@ type Producer[T any] struct {
 
 	mu     sync.Mutex // guards the fields below
 	closed bool
-	// undecided counts the commits that failed while Close waited for them.
+	// failed has the commits that Close tries again.
+	failed []*lanemq.Transaction
+	// undecided counts the commits that failed during Close, or did not fit in failed.
 	undecided int
 }
 
@@ -166,20 +168,25 @@ func (p *Producer[T]) startSending() bool {
 }
 
 // Close refuses new transactions, waits for those that are committing, and
-// gives the broker 5 seconds to store the outstanding decisions. An error
-// means that some committed messages wait for a check-back, which needs a
-// producer of the group to be running. Nothing is lost.
+// gives the broker 5 seconds to store the outstanding decisions, and the commits
+// that failed earlier. An error means that some committed messages may wait for
+// a check-back, which needs a producer of the group to be running. Nothing is lost.
 func (p *Producer[T]) Close() error { return p.close() }
 
 func (p *Producer[T]) shutDown() error {
 	p.mu.Lock()
 	p.closed = true
+	failed := p.failed
+	p.failed = nil
 	p.mu.Unlock()
 	defer p.cancel()
 	p.stopSweeps()
 
 	grace := time.AfterFunc(closeGrace, p.cancel)
 	defer grace.Stop()
+	for _, halves := range failed {
+		p.sending.Go(func() { p.commitHalves(p.ctx, halves) })
+	}
 	p.sending.Wait()
 	grace.Reset(closeGrace)
 	close(p.settled)

@@ -3,6 +3,7 @@ package txn_test
 import (
 	"context"
 	"database/sql"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -112,6 +113,36 @@ func TestCloseReportsCommitsThatTheBrokerDidNotTake(t *testing.T) {
 	b.Restart()
 	start(t, b.Client(), d, txn.Config{})
 	receive(t, b, topic).exactly("1")
+}
+
+func TestCloseRetriesCommitsThatFailedEarlier(t *testing.T) {
+	t.Parallel() // It sits out the client's timeout.
+	for name, brokerReturns := range map[string]bool{"broker returns": true, "broker stays down": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, b, log := sqltest.New(t, sqltest.SQLite), brokertest.Start(t, neverAsks), make(logLines, 64)
+			client := brokertest.NewClient(t, lanemq.Config{Addrs: []string{b.Addr()}, Timeout: 5 * time.Second})
+			s := start(t, client, d, txn.Config{
+				Logger:      slog.New(slog.NewTextHandler(log, nil)),
+				AfterCommit: func(context.Context, uuid.UUID) error { b.Stop(); return nil },
+			})
+			require.NoError(t, s.run(t.Context(), place("1")))
+			sqltest.Until(t, "the commit to fail", func() bool {
+				return strings.Contains(sqltest.Next(t, log), "committing halves failed")
+			})
+			if !brokerReturns {
+				require.ErrorContains(t, s.close(), "1 committed transactions wait for a check-back")
+				return
+			}
+			b.Restart()
+			sqltest.Until(t, "the client to reconnect", func() bool {
+				_, err := client.Admin().Topic(t.Context(), topic)
+				return err == nil
+			})
+			require.NoError(t, s.close())
+			receive(t, b, topic).exactly("1")
+		})
+	}
 }
 
 func TestPlainSQLServesInPlaceOfMigration(t *testing.T) {

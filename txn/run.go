@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -43,6 +44,8 @@ func Attempts(n int) Option {
 // An error from fn rolls the transaction back; so does a panic, which goes on.
 // fn must leave the commit and the rollback to Run. It is called again after a
 // conflict (see [Attempts]), so it should have no effect outside tx and out.
+// On SQLite it must return at a statement's first error, because the transaction
+// may be gone, and later statements would then commit on their own.
 //
 // ctx can end the transaction until its commit begins. An error matches
 // [ErrRolledBack] or [ErrCommitUnknown].
@@ -90,13 +93,12 @@ func (p *Producer[T]) run(ctx context.Context, tx *sqldb.Tx[T], fn func(context.
 		return rolledBack(invalidf("the function is nil"))
 	}
 	messages, err := collect(ctx, tx.User, fn)
+	err = cmp.Or(p.db.Notice(err), ctx.Err())
+	// Also after an error, which may have come later than the one that lost the transaction.
+	if lost := tx.CheckIntact(ctx); lost != nil {
+		return endedEarly(errors.Join(lost, err))
+	}
 	if err != nil {
-		return rolledBack(p.db.Notice(err))
-	}
-	if err := ctx.Err(); err != nil {
-		return rolledBack(err)
-	}
-	if err := tx.CheckIntact(ctx); err != nil {
 		return beforeCommit(err)
 	}
 	if len(messages) == 0 {
@@ -183,7 +185,11 @@ func commit[T any](ctx context.Context, tx *sqldb.Tx[T]) error {
 // transaction early may have committed it.
 func beforeCommit(err error) error {
 	if sqldb.IsEnded(err) {
-		return &failure{ErrCommitUnknown, fmt.Errorf("the transaction was ended outside package txn, and no message was sent: %w", err)}
+		return endedEarly(err)
 	}
 	return rolledBack(err)
+}
+
+func endedEarly(cause error) error {
+	return &failure{ErrCommitUnknown, fmt.Errorf("the transaction was ended outside package txn, and no message was sent: %w", cause)}
 }

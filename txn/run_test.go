@@ -3,6 +3,7 @@ package txn_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -142,9 +143,62 @@ func TestIgnoredErrorThatEndedTheTransactionSendsNothing(t *testing.T) {
 			assert.Error(t, tx.Exec(ctx, "INSERT OR ROLLBACK INTO orders (id) VALUES ('1')"))
 			return nil
 		}))
-		require.ErrorIs(t, err, txn.ErrRolledBack)
+		want := txn.ErrRolledBack
+		if d.Driver == sqltest.SQLite {
+			want = txn.ErrCommitUnknown
+		}
+		require.ErrorIs(t, err, want)
 		got.exactly()
 		assert.Zero(t, d.Int(countOrders)+d.Int(countMarks))
+	})
+}
+
+func TestRowsThatSQLiteCommittedAloneAreNotReportedAsRolledBack(t *testing.T) {
+	d, b := sqltest.New(t, sqltest.SQLite), brokertest.Start(t, neverAsks)
+	s := start(t, b.Client(), d, txn.Config{})
+	for i, result := range []error{nil, errOnPurpose, context.Canceled} {
+		ctx, cancel := context.WithCancel(t.Context())
+		err := s.run(ctx, place("lost").then(func(ctx context.Context, tx sqltest.Tx, out *txn.Messages) error {
+			assert.Error(t, tx.Exec(ctx, "INSERT OR ROLLBACK INTO orders (id) VALUES ('lost')"))
+			assert.NoError(t, place(strconv.Itoa(i))(ctx, tx, out))
+			if errors.Is(result, context.Canceled) {
+				cancel()
+			}
+			return result
+		}))
+		cancel()
+		assert.ErrorIs(t, err, txn.ErrCommitUnknown)
+		assert.NotErrorIs(t, err, txn.ErrRolledBack)
+		assert.ErrorContains(t, err, "later statements may have committed")
+		if result != nil {
+			assert.ErrorIs(t, err, result)
+		}
+		assert.Equal(t, i+1, d.Int(countOrders))
+	}
+	receive(t, b, topic).exactly()
+}
+
+func TestBusySQLiteIsRetried(t *testing.T) {
+	d := sqltest.New(t, sqltest.SQLite)
+	s, calls := start(t, brokertest.Start(t, neverAsks).Client(), d, txn.Config{}), 0
+	require.NoError(t, s.run(t.Context(), place("1").then(func(context.Context, sqltest.Tx, *txn.Messages) error {
+		if calls++; calls == 1 {
+			return errors.New("database is locked (5) (SQLITE_BUSY)")
+		}
+		return nil
+	})))
+	assert.Equal(t, 2, calls)
+}
+
+func TestFunctionThatCommitsAndThenFailsIsNotReportedAsRolledBack(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
+		s := start(t, brokertest.Start(t, neverAsks).Client(), d, txn.Config{})
+		err := s.run(t.Context(), place("1").then(func(ctx context.Context, tx sqltest.Tx, _ *txn.Messages) error {
+			return tx.Commit(ctx)
+		}).then(place("2")))
+		assert.ErrorIs(t, err, txn.ErrCommitUnknown)
+		assert.NotErrorIs(t, err, txn.ErrRolledBack)
+		assert.Equal(t, 1, d.Int(countOrders))
 	})
 }
 

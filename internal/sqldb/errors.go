@@ -16,7 +16,8 @@ func (e InvalidError) Error() string { return string(e) }
 
 func invalidf(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
 
-var errLost = errors.New("SQLite has rolled the transaction back, after an error that was ignored")
+var errLost = errors.New("SQLite rolled the transaction back when a statement failed or was interrupted, " +
+	"so any later statements may have committed on their own")
 
 // sqlState is empty unless err is PostgreSQL's. pgx and lib/pq both have the method.
 func sqlState(err error) string {

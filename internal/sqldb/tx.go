@@ -101,12 +101,13 @@ func (tx *Tx[T]) MayBeSavepoint() bool {
 
 // CheckIntact fails if SQLite has rolled the transaction back by itself, as it
 // does after some errors. Each later statement would then commit on its own.
-// PostgreSQL refuses them.
+// PostgreSQL refuses them. It answers even if ctx has ended, since that is what
+// interrupts a statement.
 func (tx *Tx[T]) CheckIntact(ctx context.Context) error {
 	if tx.db.Dialect != SQLite {
 		return nil
 	}
-	_, err := tx.Exec(ctx, "BEGIN")
+	_, err := tx.Exec(context.WithoutCancel(ctx), "BEGIN") // takes no lock, so cannot wait
 	switch {
 	case err == nil:
 		return errLost
