@@ -5,17 +5,37 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/lanemq/lanemq"
 )
 
-type deliveryKey struct{}
+type messageContextKey struct{}
 
 // DeliveryFromContext returns the delivery behind a message's context: its key,
 // sub-key, group and attempt. It is false unless the message came from a
 // [Subscriber]. The delivery shares the message's payload and metadata.
 func DeliveryFromContext(ctx context.Context) (*lanemq.Delivery, bool) {
-	d, ok := ctx.Value(deliveryKey{}).(*lanemq.Delivery)
-	return d, ok
+	if c, ok := ctx.Value(messageContextKey{}).(*messageContext); ok {
+		return c.delivery, true
+	}
+	return nil, false
+}
+
+// publishContext returns the context that bounds a publish of msg.
+//
+// Watermill's Timeout middleware leaves a cancelled context on a message, which
+// could then never be published, and would block its lane. So once a context
+// derived from a Subscriber's has ended, the Subscriber's own takes its place.
+// A live one stays, because it may be detached on purpose, to outlast the Ack.
+func publishContext(msg *message.Message) context.Context {
+	ctx := msg.Context()
+	if ctx.Err() != nil {
+		if received, ok := ctx.Value(messageContextKey{}).(*messageContext); ok {
+			return received
+		}
+	}
+	return ctx
 }
 
 // messageContext ends with the lease, or when end is called.
@@ -37,8 +57,8 @@ func (c *messageContext) Done() <-chan struct{}       { return c.cancellable().D
 func (c *messageContext) Err() error                  { return c.cancellable().Err() }
 
 func (c *messageContext) Value(key any) any {
-	if key == (deliveryKey{}) {
-		return c.delivery
+	if key == (messageContextKey{}) {
+		return c
 	}
 	c.mu.Lock()
 	child := c.child

@@ -56,7 +56,10 @@ func NewPublisher(cfg PublisherConfig, logger watermill.LoggerAdapter) (*Publish
 
 // Publish returns nil once all the messages are on disk, and does not change
 // them. If one is invalid, none is sent. It stops waiting when the context of
-// any of them ends. Its errors are those of [lanemq.Producer.Publish].
+// any of them ends; one that derives from a [Subscriber]'s and has ended before
+// the call gives way to the Subscriber's own.
+//
+// Its errors are those of [lanemq.Producer.Publish].
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	// The usual call has one message, which then stays on the stack.
 	converted := make([]lanemq.Message, 0, 1)
@@ -90,10 +93,11 @@ func sharedContext(messages []*message.Message) (ctx context.Context, ok bool) {
 	ctx = context.Background()
 	var done <-chan struct{}
 	for _, msg := range messages {
-		switch next := msg.Context().Done(); {
+		own := publishContext(msg)
+		switch next := own.Done(); {
 		case next == nil || next == done:
 		case done == nil:
-			ctx, done = msg.Context(), next
+			ctx, done = own, next
 		default:
 			return nil, false
 		}
@@ -106,7 +110,7 @@ func mergeContexts(messages []*message.Message) (merged context.Context, release
 	merged, cancel := context.WithCancelCause(context.Background())
 	stops := make([]func() bool, 0, len(messages))
 	for _, msg := range messages {
-		ctx := msg.Context()
+		ctx := publishContext(msg)
 		// AfterFunc would cancel too late to keep the messages from being sent.
 		if ctx.Err() != nil {
 			cancel(ctx.Err())

@@ -1,6 +1,7 @@
 package lanemill_test
 
 import (
+	"context"
 	"net"
 	"sync"
 	"testing"
@@ -18,7 +19,16 @@ import (
 // failingBroker accepts a consumer, and on cue finds its partition corrupt.
 type failingBroker struct {
 	wire.UnimplementedBrokerServiceServer
+	wire.UnimplementedAdminServiceServer
 	cue chan struct{}
+}
+
+func (failingBroker) DescribeBroker(context.Context, *wire.DescribeBrokerRequest) (*wire.DescribeBrokerResponse, error) {
+	return &wire.DescribeBrokerResponse{}, nil
+}
+
+func (failingBroker) LocateTopic(_ context.Context, request *wire.LocateTopicRequest) (*wire.LocateTopicResponse, error) {
+	return &wire.LocateTopicResponse{Topic: &wire.Topic{Name: request.GetTopic(), Id: 1, Partitions: []*wire.Placement{{}}}}, nil
 }
 
 func (b failingBroker) Consume(stream wire.BrokerService_ConsumeServer) error {
@@ -41,6 +51,7 @@ func TestRefusalForGoodIsLoggedAndClosesTheChannel(t *testing.T) {
 	require.NoError(t, err)
 	b, server := failingBroker{cue: make(chan struct{})}, grpc.NewServer()
 	wire.RegisterBrokerServiceServer(server, b)
+	wire.RegisterAdminServiceServer(server, b)
 	var serving sync.WaitGroup
 	serving.Go(func() { assert.NoError(t, server.Serve(listener)) })
 	defer serving.Wait()
@@ -49,7 +60,7 @@ func TestRefusalForGoodIsLoggedAndClosesTheChannel(t *testing.T) {
 	logger := watermill.NewCaptureLogger()
 	sub, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{Addrs: []string{listener.Addr().String()}, ConsumerGroup: "g"}, logger)
 	require.NoError(t, err)
-	defer func() { assert.NoError(t, sub.Close()) }()
+	defer func() { assert.ErrorIs(t, sub.Close(), lanemq.ErrCorrupt) }()
 	messages := subscribeTo(t, sub, "orders")
 
 	close(b.cue)

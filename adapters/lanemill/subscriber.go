@@ -60,7 +60,7 @@ type Subscriber struct {
 	// subscription starts while Close waits.
 	open   context.Context
 	cancel context.CancelFunc
-	err    error // of the subscriptions that Close has stopped
+	err    error // the first from before Close began, and all since
 }
 
 var (
@@ -200,7 +200,8 @@ func (s *Subscriber) drain(consumer *lanemq.Consumer, h *handover, log *slog.Log
 func (s *Subscriber) noteForClose(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open.Err() != nil {
+	// Only one from before Close, because subscriptions may come and go without limit.
+	if s.err == nil || s.open.Err() != nil {
 		s.err = errors.Join(s.err, err)
 	}
 }
@@ -208,7 +209,8 @@ func (s *Subscriber) noteForClose(err error) {
 // Close stops every subscription. Messages still in a channel go back to the
 // group at once, and those that were received get the grace period for their
 // Ack. When it returns the channels are closed, and nil means that their last
-// confirms are on disk. It may be called again, and concurrently.
+// confirms are on disk. It also returns the first error of the subscriptions
+// that ended earlier. It may be called again, and concurrently.
 func (s *Subscriber) Close() error {
 	s.closeOnce.Do(func() {
 		s.mu.Lock()
