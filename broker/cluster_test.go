@@ -373,3 +373,12 @@ func TestKeylessMessagesAvoidAStoreThatHangs(t *testing.T) {
 		u.send(lanemq.Message{Topic: topic})
 	}
 }
+
+func TestTheStatusNamesTheProblemWhileTheFirstStoreIsDown(t *testing.T) {
+	t.Parallel()
+	cut, fault := behindProxy(t, testenv.Postgres(t))
+	node := startNode(t, broker.Config{Stores: []string{cut}, NodeLease: 2 * time.Second})
+	fault.Refuse()
+	require.Eventually(t, func() bool { return !node.Ready() }, patience, poll)
+	assert.NotEmpty(t, connect(t, node.Addr()).cluster().Stores[0].Problem)
+}

@@ -18,6 +18,9 @@ import (
 // probeTimeout is how long a node gets to say who it is, when there is another to try.
 const probeTimeout = time.Second
 
+// errCannotServe is the word of a node itself, not a fault of the connection.
+var errCannotServe = errors.New("the node cannot serve")
+
 // Pool is a client's connections to one broker. It is safe for concurrent use.
 //
 // It asks its questions of one node, the entry, and moves on to the next when
@@ -137,12 +140,13 @@ func (p *Pool) probe(ctx context.Context, addr string, timeout time.Duration) (*
 	}
 	broker, err := wire.NewAdminServiceClient(c).DescribeBroker(ctx, &wire.DescribeBrokerRequest{})
 	if err != nil {
-		// The node itself says that it cannot serve. Behind a load balancer, a
-		// new connection may reach one that can.
-		if len(status.Convert(err).Details()) > 0 {
-			p.discard(c)
+		failure := wire.Unavailablef("%s: %s", addr, wire.AsError(err).GetReason())
+		if len(status.Convert(err).Details()) == 0 {
+			return c, nil, failure
 		}
-		return c, nil, wire.Unavailablef("%s: %s", addr, wire.AsError(err).GetReason())
+		// Behind a load balancer, a new connection may reach a node that can serve.
+		p.discard(c)
+		return c, nil, errors.Join(failure, errCannotServe)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -174,6 +178,7 @@ func (p *Pool) findEntry(ctx context.Context) (*conn, error) {
 		timeout = 0
 	}
 	var failure error
+	ailing := ""
 	for i := 0; i < len(addrs) && (i == 0 || ctx.Err() == nil); i++ {
 		index := (first + i) % len(addrs)
 		c, broker, err := p.probe(ctx, addrs[index], timeout)
@@ -195,6 +200,13 @@ func (p *Pool) findEntry(ctx context.Context) (*conn, error) {
 		if failure == nil || index < len(p.seeds) {
 			failure = err
 		}
+		if index < len(p.seeds) && errors.Is(err, errCannotServe) {
+			ailing = addrs[index]
+		}
+	}
+	// With no better, it can still describe the cluster, and say what is wrong.
+	if ailing != "" {
+		return p.conn(ailing)
 	}
 	return nil, failure
 }
