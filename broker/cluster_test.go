@@ -69,11 +69,11 @@ func TestLeasesHalvesAttemptsAndSequencesSurviveAMove(t *testing.T) {
 	move := sync.OnceFunc(func() { close(moved) })
 	defer move()
 	handler := func(_ context.Context, d *lanemq.Delivery) error {
-		switch {
-		case d.ID == "running":
+		switch d.ID {
+		case "running":
 			starts.Add(1)
 			<-moved
-		case d.ID == "failing":
+		case "failing":
 			assert.EqualValues(t, attempts.Add(1), d.Attempt)
 			if d.Attempt == 3 {
 				<-moved
