@@ -146,8 +146,11 @@ func (a *attachment) send(ctx context.Context) {
 		case <-tick.C:
 			ticked, ticking = true, false
 		case <-a.source.news:
-			// Workers that are about to finish get to join this frame.
-			runtime.Gosched()
+			// Workers that are about to finish get to join this frame, for as long as some do.
+			for ended, before := a.source.endedRuns(), -1; ended > before; {
+				runtime.Gosched()
+				ended, before = a.source.endedRuns(), ended
+			}
 		}
 		request, busy := a.source.report(a.sequence+1, ticked, beat)
 		if busy && !ticking {

@@ -72,10 +72,11 @@ func (r *run) lane() (key, subKey []byte) {
 func (s *source) durable(sequence uint64) {
 	s.workers.mu.Lock()
 	defer s.workers.mu.Unlock()
-	for len(s.unsettled) > 0 && s.unsettled[0].sequence <= sequence {
-		s.unsettledBytes -= s.unsettled[0].size()
-		s.unsettled = s.unsettled[1:]
+	n := 0
+	for ; n < len(s.unsettled) && s.unsettled[n].sequence <= sequence; n++ {
+		s.unsettledBytes -= s.unsettled[n].size()
 	}
+	s.unsettled = slices.Delete(s.unsettled, 0, n)
 }
 
 // owesReports tells whether a handler's outcome is not yet durable.

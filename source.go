@@ -121,6 +121,12 @@ func (s *source) end(r *run) {
 	s.ended = append(s.ended, r)
 }
 
+func (s *source) endedRuns() int {
+	s.workers.mu.Lock()
+	defer s.workers.mu.Unlock()
+	return len(s.ended)
+}
+
 // returnWaitingRuns gives back the queued runs if the workers are not getting to them.
 func (s *source) returnWaitingRuns(now time.Time) {
 	w := s.workers

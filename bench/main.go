@@ -64,7 +64,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags.SetOutput(usage)
 	workloadNames := flags.String("workloads", names(selectable()), "the workloads to run, and the drills, which ignore -systems")
 	systemNames := flags.String("systems", "lanemq,lanemq-postgres,jetstream", "the systems to run, those before the first peer against the rest, from "+names(systems))
-	flags.DurationVar(&p.duration, "duration", 5*time.Second, "how long a run counts messages, after a fifth as long to warm up")
+	flags.DurationVar(&p.duration, "duration", 10*time.Second, "how long a run counts messages, after a fifth as long to warm up")
 	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
