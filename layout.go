@@ -151,7 +151,7 @@ func (r *router) route(ctx context.Context, m encoded) (_ target, err error) {
 	if r.last == nil || r.last.topic != m.topic {
 		if r.last = r.producer.layouts.get(m.topic); r.last == nil {
 			if r.last, err = r.producer.lookUp(ctx, m.topic, true, r.deadline); err != nil {
-				return target{}, err
+				return target{}, fmt.Errorf("%w; not sent", err)
 			}
 		}
 	}

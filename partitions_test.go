@@ -182,3 +182,20 @@ func TestAPublishThatAStoppedBrokerNeverSawIsRetryable(t *testing.T) {
 	_, err = producer.Publish(ctx, message("A", 2))
 	assert.True(t, lanemq.Retryable(err), "%v", err)
 }
+
+func TestAPublishOnAConnectionThatHasBrokenIsRetryable(t *testing.T) {
+	client, link := through(t, startBroker(t), patience)
+	producer := newProducer(t, client, lanemq.ProducerConfig{})
+	_, err := producer.Publish(t.Context(), message("A", 1))
+	require.NoError(t, err)
+	link.Refuse()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	_, err = client.Admin().BrokerID(ctx)
+	require.Error(t, err, "the client has noticed")
+
+	ctx, cancel = context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	_, err = producer.Publish(ctx, message("A", 2))
+	assert.True(t, lanemq.Retryable(err), "%v", err)
+}

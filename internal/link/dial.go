@@ -75,10 +75,17 @@ func Send[Request, Response any](stream grpc.BidiStreamingClient[Request, Respon
 	return nil
 }
 
-// RoundTrip sends one request and waits for the next response.
+// RoundTrip sends one request and waits for the next response. If the stream
+// had ended before that, the error says that the request is untouched.
 func RoundTrip[Request, Response any](stream grpc.BidiStreamingClient[Request, Response], request *Request) (*Response, error) {
-	if err := Send(stream, request); err != nil {
-		return nil, err
+	// gRPC queues a message whole or not at all, and says EOF for the latter.
+	sendErr := stream.Send(request)
+	if sendErr != nil && !errors.Is(sendErr, io.EOF) {
+		return nil, sendErr
 	}
-	return stream.Recv()
+	response, err := stream.Recv()
+	if err != nil && sendErr != nil {
+		return nil, wire.Untouched(err)
+	}
+	return response, err
 }

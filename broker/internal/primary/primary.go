@@ -142,6 +142,16 @@ func (p *Primary) end(reason *wire.Error) bool {
 	return true
 }
 
+// Wait returns the reason once the primary or ctx has ended.
+func (p *Primary) Wait(ctx context.Context) error {
+	select {
+	case <-p.done:
+		return p.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
 // Produce answers a producer's request once its effects are durable.
 func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
 	size := int64(0)

@@ -24,7 +24,7 @@ func (s *Server) Produce(stream wire.BrokerService_ProduceServer) error {
 			err = t.take(ctx, func() (err error) {
 				response := &wire.ProduceResponse{}
 				if answer == nil {
-					answer, err = s.open(ctx, request)
+					answer, err = s.open(ctx, t, request)
 				} else {
 					response, err = answer(request)
 				}
@@ -40,7 +40,7 @@ func (s *Server) Produce(stream wire.BrokerService_ProduceServer) error {
 	})
 }
 
-func (s *Server) open(ctx context.Context, first *wire.ProduceRequest) (exchange, error) {
+func (s *Server) open(ctx context.Context, t *turn, first *wire.ProduceRequest) (exchange, error) {
 	producer, err := uuid.FromBytes(first.GetOpen().GetProducer())
 	if err != nil || len(first.GetMessages())+len(first.GetDecisions()) > 0 {
 		return nil, wire.Errorf(wire.Code_CODE_INVALID, "a stream's first request must have only open, with a producer ID of 16 bytes")
@@ -50,6 +50,8 @@ func (s *Server) open(ctx context.Context, first *wire.ProduceRequest) (exchange
 		return nil, err
 	}
 	if to.primary != nil {
+		// A producer that knows in time has no frame of unknown outcome.
+		s.readers.Go(func() { t.stop(wire.Untouched(to.primary.Wait(ctx))) })
 		return func(request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
 			return to.primary.Produce(ctx, producer, request)
 		}, nil

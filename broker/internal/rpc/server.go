@@ -111,6 +111,8 @@ func (s *Server) streamContext(stream grpc.ServerStream) (_ context.Context, sto
 type turn struct {
 	mu  sync.Mutex
 	err error // of the last turn
+	// stop ends the stream after any turn that is under way.
+	stop context.CancelCauseFunc
 }
 
 // serve runs a stream's work in a goroutine of its own, because Recv cannot be
@@ -118,7 +120,7 @@ type turn struct {
 // even when the server drains.
 func (s *Server) serve(stream grpc.ServerStream, work func(ctx context.Context, t *turn) error) error {
 	ctx, stop := s.streamContext(stream)
-	var t turn
+	t := turn{stop: stop}
 	s.readers.Go(func() { stop(cmp.Or(work(ctx, &t), io.EOF)) })
 	<-ctx.Done()
 	t.mu.Lock()
