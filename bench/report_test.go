@@ -13,7 +13,7 @@ func TestReportKeepsAPeersBestModeAndPairsRounds(t *testing.T) {
 	require.NoError(t, err)
 	batch, poison, ours, peer := p.workloads[0], p.workloads[1], p.systems[0], p.systems[1]
 	assert.Equal(t, `Machine.
-Median of 3 (lowest to highest). Rates are over 5s; keys are stuck after 5s.
+Median of 3 (lowest to highest). Rates are over 10s; keys are stuck after 5s.
 
 | Workload | LaneMQ, fsync | JetStream, no fsync | Ratio |
 | --- | --- | --- | --- |
