@@ -35,6 +35,10 @@ type Message struct {
 	// each in order. A message with a key and no sub-key is a barrier: it waits
 	// for all before it in that key, and all after it wait for it.
 	SubKey string
+	// DedupID, if set, has the broker store the message only once for this topic
+	// and key within the topic's window. A copy gets an [Ack] with Duplicate.
+	// Consumers do not see it, so a message that they publish again is stored.
+	DedupID string
 	// Metadata has at most 1,024 entries.
 	Metadata map[string]string
 	Payload  []byte

@@ -15,6 +15,9 @@ type Ack struct {
 	// Partition and Offset say where the message is stored, if Err is nil.
 	Partition int
 	Offset    uint64
+	// Duplicate means that the message was not stored, because one with its
+	// DedupID is. Partition and Offset are then that original's.
+	Duplicate bool
 	// Err is nil if the message is on disk.
 	Err error
 }
