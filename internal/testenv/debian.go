@@ -19,7 +19,7 @@ import (
 
 // debianImage holds every program, so that one build serves all. Raise the tag
 // when its contents change.
-const debianImage = "lanemq-test-debian:1"
+const debianImage = "lanemq-test-debian:2"
 
 func (e *engine) build(ctx context.Context) error {
 	rootfs, err := unlinkedFile()
@@ -66,7 +66,7 @@ func bootstrapDebian(ctx context.Context, rootfs *os.File) error {
 		"--mode=unshare",
 		"--variant=essential",
 		"--format=tar",
-		"--include=" + postgresProgram.debianPackage + "," + redisProgram.debianPackage,
+		"--include=" + postgresProgram.debianPackage + "," + redisProgram.debianPackage + "," + pgBouncerProgram.debianPackage,
 		suite, "-",
 	}, sources...)...)
 	var log bytes.Buffer
