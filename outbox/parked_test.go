@@ -1,0 +1,144 @@
+package outbox_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/broker"
+	"github.com/lanemq/lanemq/internal/brokertest"
+	"github.com/lanemq/lanemq/internal/sqldb/sqltest"
+	"github.com/lanemq/lanemq/outbox"
+)
+
+func TestARowThatIsTooLargeParksOnlyItsKey(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
+		b := open(t, d)
+		b.send(event("a", "0"))
+		d.Exec(insertRow, topic, "a", make([]byte, lanemq.MaxPayloadBytes+1))
+		b.send(event("a", "2"), event("b", "0"), lanemq.Message{Topic: "other", Key: "a", Payload: []byte("0")})
+		client := brokertest.Start(t, broker.Config{}).Client()
+		first := b.relay(outbox.RelayConfig{Client: client})
+
+		got := receive(t, client, topic)
+		got.expect("b", "0")
+		receive(t, client, "other").expect("a", "0")
+		parked := b.awaitParked(1)[0]
+		assert.Equal(t, []string{topic, "a"}, []string{parked.Topic, parked.Key})
+		assert.Contains(t, parked.Reason, "the payload has 4194305 bytes")
+
+		// The key waits through a restart, and under the topic's other spelling.
+		require.NoError(t, first.Close())
+		b.relay(outbox.RelayConfig{Client: client})
+		b.send(lanemq.Message{Topic: "lane://default/" + topic, Key: "a", Payload: []byte("3")}, event("b", "1"))
+		got.expect("b", "0", "1")
+		d.Await(3, countRows)
+		assert.Equal(t, 3, got.stored())
+		assert.EqualValues(t, 1, b.status().Parked)
+
+		require.NoError(t, b.Retry(t.Context(), parked.Position))
+		assert.Equal(t, parked.Position, b.awaitParked(1)[0].Position, "it is still too large")
+
+		d.Exec("UPDATE {outbox} SET payload = $1 WHERE position = $2", []byte("1"), parked.Position)
+		require.NoError(t, b.Retry(t.Context(), parked.Position))
+		b.send(event("a", "4"))
+		got.expect("a", numbers(5)...)
+		d.Await(0, "SELECT count(*) FROM {outbox_parked}")
+	})
+}
+
+func TestARowThatTheSinkRefusesCanBeDropped(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
+		client := brokertest.Start(t, broker.Config{}).Client()
+		producer, got, b := newProducer(t, client), receive(t, client, topic), open(t, d)
+		var refusals atomic.Int32
+		b.relay(outbox.RelayConfig{Sink: sinkFunc(func(ctx context.Context, messages ...lanemq.Message) ([]lanemq.Ack, error) {
+			bad := slices.IndexFunc(messages, func(m lanemq.Message) bool { return string(m.Payload) == "bad" })
+			if bad < 0 {
+				return producer.Publish(ctx, messages...)
+			}
+			acks, _ := producer.Publish(ctx, messages[:bad]...)
+			refusals.Add(1)
+			acks = append(acks, lanemq.Ack{Err: fmt.Errorf("%w: for \x00\xff this sink", lanemq.ErrTooLarge)})
+			return append(acks, slices.Repeat([]lanemq.Ack{{Err: lanemq.ErrUnavailable}}, len(messages)-len(acks))...), nil
+		})})
+		b.send(event("a", "0"), event("a", "bad"), event("a", "1"), event("b", "0"))
+		got.expect("b", "0")
+		parked := b.awaitParked(1)[0]
+		assert.Equal(t, "too large: for ?? this sink", parked.Reason)
+
+		require.ErrorIs(t, b.Drop(t.Context(), parked.Position, parked.Position+1), lanemq.ErrNotFound)
+		require.ErrorIs(t, b.Retry(t.Context(), parked.Position+1), lanemq.ErrNotFound)
+		d.Await(2, countRows)
+		require.NoError(t, b.Drop(t.Context(), parked.Position, parked.Position))
+		got.expect("a", "0", "1")
+		assert.EqualValues(t, 1, refusals.Load())
+	})
+}
+
+func TestAnInvalidRowNeverFailsItsNeighbours(t *testing.T) {
+	type invalid struct {
+		column string
+		value  any
+		reason string
+	}
+	everywhere := []invalid{
+		{"topic", "a b", `the topic "a b"`},
+		{"topic", "", "the topic is empty"},
+		{"key", strings.Repeat("k", 100_000), "the key has 100000 bytes"},
+		{"key", nil, "a sub-key and no key"},
+		{"message_id", strings.Repeat("k", 1025), "the ID has 1025 bytes"},
+		{"metadata", `{"a":`, "JSON object of strings"},
+		{"metadata", `{"a": 1}`, "JSON object of strings"},
+		{"metadata", `{"a": null}`, `"a" is null`},
+		{"binary_metadata", []byte{0xff}, "for Outbox.Add alone"},
+		{"payload", make([]byte, 6<<20), "the row has 6291"},
+	}
+	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
+		cases := slices.Clone(everywhere)
+		if d.Driver == sqltest.SQLite {
+			cases = append(cases, invalid{"key", []byte("a\x00\xff"), "UTF-8 without NUL"}, invalid{"metadata", 1.5, "JSON object"},
+				invalid{"metadata", []byte("{\"a\":\"\xff\"}"), "not UTF-8"}, invalid{"uuid", "", "uuid is empty"})
+		}
+		b := open(t, d)
+		for i, c := range cases {
+			d.Exec("INSERT INTO {outbox} (topic, key, sub_key) VALUES ('orders', $1, 's')", fmt.Sprint("bad", i))
+			d.Exec("UPDATE {outbox} SET "+c.column+" = $1 WHERE position = (SELECT max(position) FROM {outbox})", c.value)
+			b.send(event("good", fmt.Sprint(i)), event("", "keyless"))
+		}
+		client := brokertest.Start(t, broker.Config{}).Client()
+		b.relay(outbox.RelayConfig{Client: client})
+		got := receive(t, client, topic)
+		got.expect("good", numbers(len(cases))...)
+		got.await("", len(cases))
+		for i, parked := range b.awaitParked(len(cases)) {
+			assert.Contains(t, parked.Reason, cases[i].reason)
+		}
+		d.Await(len(cases), countRows)
+	})
+}
+
+func TestThousandsOfParkedRowsAreListedInPages(t *testing.T) {
+	sqltest.Only(t, func(t *testing.T, d *sqltest.Database) {
+		b, got := relayed(t, d)
+		d.Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2500)
+			INSERT INTO {outbox} (topic, key) SELECT 'no good', 'key' || i FROM n`)
+		b.send(event("k", "0"))
+		got.expect("k", "0")
+		d.Await(2500, "SELECT count(*) FROM {outbox_parked}")
+		var sizes []int
+		for after := int64(0); len(sizes) < 3; {
+			rows, err := b.Parked(t.Context(), after)
+			require.NoError(t, err)
+			sizes, after = append(sizes, len(rows)), rows[len(rows)-1].Position
+		}
+		assert.Equal(t, []int{1000, 1000, 500}, sizes)
+	}, sqltest.Pgx, sqltest.SQLite)
+}

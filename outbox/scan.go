@@ -1,0 +1,183 @@
+package outbox
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+
+	"github.com/lanemq/lanemq/internal/sqldb"
+)
+
+// A page ends with the row that reaches either limit.
+const (
+	pageRows  = 2048
+	pageBytes = 4 << 20
+)
+
+// cursor says which rows need not be read again: those that were visible in its
+// snapshot and are at or below its position.
+//
+// A position alone would skip late commits, because it is drawn at the insert.
+// Reading from the start each time is right, but walks every deleted row that an
+// open transaction keeps from vacuum. So a read takes, in one statement,
+//
+//   - the rows above the position, and
+//   - the rows below it of transactions that have ended since the snapshot. The
+//     difference of two snapshots names those, and the index on xid finds their
+//     rows. A transaction that stays open costs nothing.
+//
+// Together these are all the visible rows that the cursor does not cover. A page
+// is the first of them by position, so the next cursor is the new snapshot and
+// the page's last position, even if that is a step back. After a page that is
+// not full it is the end, and from there reads cost only what has been committed.
+//
+// Order follows. If one transaction committed before another inserted, as a row
+// lock ensures, its row has the lower position and is visible whenever the
+// other's is: it is in an earlier page, or earlier in the same.
+//
+// An older snapshot or a lower position only makes rows be read again, so it is
+// always safe to go back. A cursor lives in memory for one [term] and starts
+// below every row, so the transaction IDs in a restored dump do no harm.
+//
+// SQLite commits in the order of positions, and needs no snapshot.
+type cursor struct {
+	position int64
+	snapshot string
+	// read numbers the snapshots of a term.
+	read uint64
+}
+
+var firstCursor = cursor{position: math.MinInt64, snapshot: "1:1:"}
+
+// rewind makes the row at position be read again.
+func (c *cursor) rewind(position int64) {
+	c.position = min(c.position, max(position, math.MinInt64+1)-1)
+}
+
+// include moves c back until it covers no more than other does.
+func (c *cursor) include(other cursor) {
+	c.position = min(c.position, other.position)
+	if other.read < c.read {
+		c.snapshot, c.read = other.snapshot, other.read
+	}
+}
+
+// scan is what to read: the rows after from, in the listed topics or in all others.
+type scan struct {
+	from   cursor
+	topics []string
+	only   bool
+}
+
+// page is the result of a scan.
+type page struct {
+	rows []*row
+	// full means that there may be more.
+	full bool
+	next cursor
+}
+
+// The table is often empty when it is analysed and huge a moment later, so the
+// planner must not go by statistics. The timeout frees a frozen relay's locks.
+// All settings end with the transaction, as a pooler needs.
+const prepareSession = `SELECT pg_current_snapshot()::text, concat(
+	set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+	set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
+	set_config('max_parallel_workers_per_gather', '0', true),
+	set_config('idle_in_transaction_session_timeout', $1, true))`
+
+// inShards selects the rows of the shards whose bits are set in $1. Only relays
+// on one server need to agree on the hash.
+const inShards = `($1::integer >> (coalesce(hashtext(nullif(o.key, '')), o.position) & 15)::integer) & 1 = 1`
+
+// notParked leaves out a parked row, and the later rows of its key.
+const notParked = `((SELECT NOT EXISTS (SELECT 1 FROM {outbox_parked}))
+	OR NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.position = o.position)
+	AND NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.key = o.key AND p.position < o.position
+		AND p.topic = replace(o.topic, 'lane://default/', '')))`
+
+const wantedOnPostgres = inShards + `
+	AND (o.topic IN (SELECT json_array_elements_text($3::text::json))) = $4::boolean AND ` + notParked
+
+// OFFSET 0 keeps the planner from finding late rows by walking the primary key,
+// and a parameter in a subquery from walking an index for its first live row.
+var readPage = sqldb.Statement{
+	Postgres: fmt.Sprintf(`WITH late AS (
+		SELECT * FROM {outbox} WHERE $2::bigint > %[1]d
+			AND xid >= (SELECT pg_snapshot_xmax($5::text::pg_snapshot))
+			AND xid < (SELECT pg_snapshot_xmax(pg_current_snapshot()))
+		UNION ALL
+		SELECT * FROM {outbox} WHERE xid = ANY (ARRAY(
+			SELECT x FROM pg_snapshot_xip($5::text::pg_snapshot) x
+			WHERE pg_visible_in_snapshot(x, (SELECT pg_current_snapshot()))))
+		OFFSET 0
+	), page AS (
+		(SELECT * FROM late o WHERE position <= $2::bigint AND %[2]s ORDER BY position LIMIT %[3]d)
+		UNION ALL
+		(SELECT * FROM {outbox} o WHERE position > (SELECT $2::bigint) AND %[2]s ORDER BY position LIMIT %[3]d)
+		ORDER BY position LIMIT %[3]d
+	), sized AS (
+		SELECT *, octet_length(topic)::bigint + coalesce(octet_length(key), 0) + coalesce(octet_length(sub_key), 0)
+			+ coalesce(octet_length(message_id), 0) + coalesce(octet_length(dedup_id), 0) + coalesce(octet_length(metadata), 0)
+			+ coalesce(octet_length(binary_metadata), 0) + coalesce(octet_length(payload), 0) AS size
+		FROM page
+	)
+	SELECT position, size, uuid::text, %[4]s
+	FROM (SELECT *, sum(size::float8) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total FROM sized) o
+	WHERE total - size < %[5]d ORDER BY position`,
+		int64(math.MinInt64+1), wantedOnPostgres, pageRows, messageColumns, pageBytes),
+
+	SQLite: fmt.Sprintf(`WITH sized AS (
+		SELECT position, octet_length(topic) + ifnull(octet_length(key), 0) + ifnull(octet_length(sub_key), 0)
+			+ ifnull(octet_length(message_id), 0) + ifnull(octet_length(dedup_id), 0) + ifnull(octet_length(metadata), 0)
+			+ ifnull(octet_length(binary_metadata), 0) + ifnull(octet_length(payload), 0) AS size
+		FROM {outbox} o WHERE $1 AND position > $2 AND (topic IN (SELECT value FROM json_each($3))) = $4 AND %[1]s
+		ORDER BY position LIMIT %[2]d
+	)
+	SELECT position, size, uuid, %[3]s
+	FROM (SELECT *, sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total FROM sized)
+	CROSS JOIN {outbox} USING (position)
+	WHERE total - size < %[4]d ORDER BY position`, notParked, pageRows, messageColumns, pageBytes),
+}
+
+var messageColumns = fmt.Sprintf(`CASE WHEN size <= %[1]d THEN topic ELSE '' END,
+	coalesce(CASE WHEN size <= %[1]d THEN key END, ''), coalesce(CASE WHEN size <= %[1]d THEN sub_key END, ''),
+	coalesce(CASE WHEN size <= %[1]d THEN message_id END, ''), coalesce(CASE WHEN size <= %[1]d THEN dedup_id END, ''),
+	CASE WHEN size <= %[1]d THEN metadata END, CASE WHEN size <= %[1]d THEN binary_metadata END,
+	CASE WHEN size <= %[1]d THEN payload END`, maxRowBytes)
+
+// read runs a scan. snapshot must have been taken before.
+func (t *table) read(ctx context.Context, q querier, shards shardSet, s scan, snapshot string) (page, error) {
+	spellings := make([]string, 0, 2*len(s.topics))
+	for _, topic := range s.topics {
+		spellings = append(spellings, topic, "lane://default/"+topic)
+	}
+	args := []any{int32(shards), s.from.position, jsonArray(spellings), s.only}
+	if t.dialect == sqldb.Postgres {
+		args = append(args, s.from.snapshot)
+	}
+	p, size := page{next: cursor{position: s.from.position, snapshot: snapshot}}, 0
+	err := q.Query(ctx, func(result sqldb.Row) error {
+		r, err := scanRow(result)
+		if err == nil {
+			p.rows, p.next.position, size = append(p.rows, r), r.position, size+r.size
+		}
+		return err
+	}, t.readSQL, args...)
+	p.full = len(p.rows) == pageRows || size >= pageBytes
+	if !p.full && t.dialect == sqldb.Postgres {
+		p.next.position = math.MaxInt64
+	}
+	return p, err
+}
+
+// jsonArray passes a list as text, which every driver can.
+func jsonArray[E string | int64](list []E) string {
+	if len(list) == 0 {
+		return "[]"
+	}
+	encoded, _ := json.Marshal(list) // cannot fail on these types
+	return string(encoded)
+}
