@@ -2,6 +2,7 @@ package dedup
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/sqldb"
@@ -24,14 +25,34 @@ var deleteExpired = sqldb.Statement{
 		SELECT group_name, topic, message_id FROM {dedup_inbox} WHERE expires_at < unixepoch('subsec') LIMIT $1)`,
 }
 
-// keepCleaning starts at once, for the sake of programs that do not run for long.
+var deleteExpiredClaims = sqldb.Statement{
+	Postgres: `DELETE FROM {dedup_guard} WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM {dedup_guard} WHERE expires_at < now() ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))`,
+	SQLite: `DELETE FROM {dedup_guard} WHERE id IN (
+		SELECT id FROM {dedup_guard} WHERE expires_at < unixepoch('subsec') LIMIT $1)`,
+}
+
 func (in *Inbox[T]) keepCleaning(ctx context.Context) {
+	cleaner[T]{"inbox", in.db, deleteExpired, in.cfg.CleanInterval, in.cfg.Logger}.run(ctx)
+}
+
+// cleaner deletes one table's expired entries.
+type cleaner[T any] struct {
+	name     string
+	db       *sqldb.DB[T]
+	delete   sqldb.Statement
+	interval time.Duration
+	log      *slog.Logger
+}
+
+// run starts at once, for the sake of programs that do not run for long.
+func (c cleaner[T]) run(ctx context.Context) {
 	for {
-		deleted, err := in.cleanBatch(ctx)
+		deleted, err := c.cleanBatch(ctx)
 		if err != nil && ctx.Err() == nil {
-			in.cfg.Logger.Warn("cleaning the inbox failed", "error", err)
+			c.log.Warn("cleaning the "+c.name+" failed", "error", err)
 		}
-		pause := in.cfg.CleanInterval
+		pause := c.interval
 		if err == nil && deleted == batchEntries {
 			pause = min(pause, batchPause)
 		}
@@ -43,11 +64,11 @@ func (in *Inbox[T]) keepCleaning(ctx context.Context) {
 	}
 }
 
-func (in *Inbox[T]) cleanBatch(ctx context.Context) (deleted int64, err error) {
+func (c cleaner[T]) cleanBatch(ctx context.Context) (deleted int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
 	defer cancel()
-	err = in.db.Write(ctx, func(tx sqldb.Querier) (err error) {
-		deleted, err = tx.Exec(ctx, in.db.SQL(deleteExpired), batchEntries)
+	err = c.db.Write(ctx, func(tx sqldb.Querier) (err error) {
+		deleted, err = tx.Exec(ctx, c.db.SQL(c.delete), batchEntries)
 		return err
 	})
 	return deleted, err
