@@ -28,7 +28,7 @@ func (s *Store) Swap(ctx context.Context, e catalog.Entry) (uint64, error) {
 		sql, args = replaceSQL, append(args, bigint(e.Version))
 	}
 	var version uint64
-	if err := s.pool.query(ctx, forCatalog, func(row [][]byte) { version = be.Uint64(row[0]) }, sql, args...); err != nil {
+	if err := s.pool.Query(ctx, forCatalog, func(row [][]byte) { version = be.Uint64(row[0]) }, sql, args...); err != nil {
 		return 0, err
 	}
 	return version, nil
@@ -37,7 +37,7 @@ func (s *Store) Swap(ctx context.Context, e catalog.Entry) (uint64, error) {
 // Changes implements [catalog.Store].
 func (s *Store) Changes(ctx context.Context, after uint64) ([]catalog.Entry, error) {
 	var entries []catalog.Entry
-	err := s.pool.query(ctx, forCatalog, func(row [][]byte) {
+	err := s.pool.Query(ctx, forCatalog, func(row [][]byte) {
 		entries = append(entries, catalog.Entry{Key: string(row[0]), Version: be.Uint64(row[1]), Value: bytes.Clone(row[2])})
 	}, changesSQL, bigint(ordered(after)))
 	if err != nil {

@@ -46,7 +46,7 @@ func (s *Store) Copies(ctx context.Context) (int, error) {
 }
 
 func (s *Store) durability(ctx context.Context) (d durability, err error) {
-	err = s.pool.query(ctx, forStatus, func(row [][]byte) {
+	err = s.pool.Query(ctx, forStatus, func(row [][]byte) {
 		var names []string
 		d.fsync, d.synchronousCommit = string(row[0]), string(row[1])
 		d.wanted, names = parseStandbys(string(row[2]))

@@ -13,7 +13,7 @@ const dropped = math.MaxInt64
 
 // Epoch implements [store.Store].
 func (s *Store) Epoch(ctx context.Context, partition uint64) (epoch uint64, err error) {
-	err = s.pool.query(ctx, forPartitions, func(row [][]byte) { epoch = be.Uint64(row[0]) },
+	err = s.pool.Query(ctx, forPartitions, func(row [][]byte) { epoch = be.Uint64(row[0]) },
 		`SELECT epoch FROM partitions WHERE id = $1`, bigint(partition))
 	return epoch, err
 }
@@ -28,7 +28,7 @@ func (s *Store) Claim(ctx context.Context, partition, from uint64) error {
 		sql = `INSERT INTO partitions (id, epoch) VALUES ($1, $2::bigint + 1) ON CONFLICT (id) DO NOTHING RETURNING id`
 	}
 	claimed := false
-	err := s.pool.query(ctx, forPartitions, func([][]byte) { claimed = true }, sql, bigint(partition), bigint(from))
+	err := s.pool.Query(ctx, forPartitions, func([][]byte) { claimed = true }, sql, bigint(partition), bigint(from))
 	if err == nil && !claimed {
 		return store.ErrConflict
 	}
@@ -54,7 +54,7 @@ SELECT data FROM found ORDER BY next_offset, sequence`
 // ReadBatches implements [store.Store].
 func (s *Store) ReadBatches(ctx context.Context, partition uint64, from store.Position, maxBytes int) ([][]byte, error) {
 	var batches [][]byte
-	err := s.pool.query(ctx, forPartitions, func(row [][]byte) { batches = append(batches, bytes.Clone(row[0])) },
+	err := s.pool.Query(ctx, forPartitions, func(row [][]byte) { batches = append(batches, bytes.Clone(row[0])) },
 		readBatchesSQL, bigint(partition), bigint(ordered(from.NextOffset)), bigint(ordered(from.Sequence)), bigint(uint64(maxBytes)))
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func (s *Store) ReadChunks(ctx context.Context, partition uint64, prefix string)
 		sql, args = from+` AND key < $3 ORDER BY key`, append(args, end)
 	}
 	var chunks []store.Chunk
-	err := s.pool.query(ctx, forPartitions, func(row [][]byte) {
+	err := s.pool.Query(ctx, forPartitions, func(row [][]byte) {
 		chunks = append(chunks, store.Chunk{Key: string(row[0]), Data: bytes.Clone(row[1])})
 	}, sql, args...)
 	if err != nil {
@@ -102,14 +102,14 @@ func dropSomeSQL(table string) string {
 // Drop implements [store.Store].
 func (s *Store) Drop(ctx context.Context, partition uint64) error {
 	// This waits for a write in flight, so the deletes that follow see its rows.
-	err := s.pool.query(ctx, forPartitions, nil,
+	err := s.pool.Query(ctx, forPartitions, nil,
 		`INSERT INTO partitions (id, epoch) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET epoch = $2`, bigint(partition), bigint(dropped))
 	for _, table := range []string{"batches", "chunks"} {
 		for hadRows := true; hadRows && err == nil; {
 			var freed uint64
-			err = s.pool.query(ctx, forPartitions, func(row [][]byte) { freed, hadRows = be.Uint64(row[0]), row[1][0] != 0 },
+			err = s.pool.Query(ctx, forPartitions, func(row [][]byte) { freed, hadRows = be.Uint64(row[0]), row[1][0] != 0 },
 				dropSomeSQL(table), bigint(partition))
-			s.vacuum.add(int64(freed))
+			s.vacuum.Add(int64(freed))
 		}
 	}
 	return err

@@ -4,19 +4,52 @@ package postgres
 
 import (
 	"context"
+	"embed"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/lanemq/lanemq/broker/internal/pgpool"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
+// Each kind of call has its own connections, so that a lease's renewal waits
+// behind no read or write, and a write behind no replay.
+const (
+	forCatalog pgpool.Purpose = iota
+	forWrites
+	forPartitions // claims, reads and drops
+	forStatus     // which must answer while every commit is blocked
+	forVacuum
+)
+
+// minGarbage is the fewest deleted bytes that are worth a vacuum.
+const minGarbage = 16 << 20
+
+// rowBytesSQL is about what a row takes, with its header and index entry.
+const rowBytesSQL = `octet_length(data) + 100 AS size`
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Config says where a store is.
+type Config struct{ *pgpool.Config }
+
+// Parse is [pgpool.Parse].
+func Parse(url, schema string) (*Config, error) {
+	config, err := pgpool.Parse(url, schema)
+	if err != nil {
+		return nil, err
+	}
+	return &Config{config}, nil
+}
+
 // Store implements [store.Store].
 type Store struct {
-	pool    *pool
-	vacuum  *vacuum
+	pool    *pgpool.Pool
+	vacuum  *pgpool.Vacuum
 	buffers sync.Pool // of *[]byte, in which a write's data is joined
 }
 
@@ -27,36 +60,36 @@ var _ store.Store = (*Store)(nil)
 // may succeed.
 func (c *Config) Open(ctx context.Context, log *slog.Logger) (*Store, error) {
 	log = log.With("store", c.Name())
-	s := &Store{pool: newPool(c), buffers: sync.Pool{New: func() any { return &[]byte{} }}}
+	pool := pgpool.New(c.Config, pgpool.Options{
+		Sizes:      []int{forCatalog: 2, forWrites: 2, forPartitions: 4, forStatus: 1, forVacuum: 1},
+		ErrCorrupt: store.ErrCorrupt,
+	})
+	s := &Store{pool: pool, buffers: sync.Pool{New: func() any { return &[]byte{} }}}
 	var d durability
-	err := s.pool.with(ctx, forPartitions, callTimeout, c.migrate)
+	err := pool.Migrate(ctx, forPartitions, pgpool.Migrations{Package: "store", Format: 1, Files: migrations})
 	if err == nil {
 		d, err = s.durability(ctx)
 	}
 	if err != nil {
-		s.pool.close()
-		if mayPass(err) {
+		s.pool.Close()
+		if pgpool.MayPass(err) {
 			return nil, fmt.Errorf("%w: %w", store.ErrUnreachable, err)
 		}
 		return nil, err
 	}
 	d.warn(log)
-	s.vacuum = startVacuum(s.pool, log)
+	s.vacuum = pool.StartVacuum(forVacuum, log, minGarbage, "batches", "chunks")
 	return s, nil
 }
 
 // LocalIP is the address from which this machine reaches the server. It is zero
 // for a Unix socket.
-func (s *Store) LocalIP() netip.Addr {
-	s.pool.mu.Lock()
-	defer s.pool.mu.Unlock()
-	return s.pool.localIP
-}
+func (s *Store) LocalIP() netip.Addr { return s.pool.LocalIP() }
 
 // Now implements [store.Store].
 func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
 	const unixSecondsAt2000 = 946_684_800 // from which PostgreSQL counts microseconds
-	err = s.pool.query(ctx, forStatus, func(row [][]byte) {
+	err = s.pool.Query(ctx, forStatus, func(row [][]byte) {
 		now = time.UnixMicro(unixSecondsAt2000*1e6 + int64(be.Uint64(row[0])))
 	}, `SELECT clock_timestamp()`)
 	return now, err
@@ -64,7 +97,7 @@ func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
 
 // Close implements [store.Store].
 func (s *Store) Close() error {
-	s.vacuum.stop()
-	s.pool.close()
+	s.vacuum.Stop()
+	s.pool.Close()
 	return nil
 }

@@ -92,7 +92,7 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]bool, error)
 	}
 	stale := map[uint64]bool{}
 	var garbage uint64
-	err := s.pool.query(ctx, forWrites, func(row [][]byte) {
+	err := s.pool.Query(ctx, forWrites, func(row [][]byte) {
 		for id := range slices.Chunk(row[0], 8) {
 			stale[be.Uint64(id)] = true
 		}
@@ -101,7 +101,7 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]bool, error)
 	if err != nil {
 		return nil, err
 	}
-	s.vacuum.add(int64(garbage))
+	s.vacuum.Add(int64(garbage))
 	fenced := make([]bool, len(writes))
 	for i := range writes {
 		fenced[i] = stale[writes[i].Partition]
@@ -111,7 +111,7 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]bool, error)
 
 func (s *Store) appendOne(ctx context.Context, w *store.Write) ([]bool, error) {
 	b, fenced := w.Batches[0], []bool{true}
-	err := s.pool.query(ctx, forWrites, func([][]byte) { fenced[0] = false }, appendOneSQL,
+	err := s.pool.Query(ctx, forWrites, func([][]byte) { fenced[0] = false }, appendOneSQL,
 		bigint(w.Partition), bigint(liveEpoch(w)), bigint(b.Position.NextOffset), bigint(b.Position.Sequence), b.Data)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package postgres
+package pgpool
 
 import (
 	"context"
@@ -50,7 +50,7 @@ func (h history) before(other history) bool {
 
 // connect finds the writable server. pgx would try the addresses in turn, and
 // so spend a caller's whole deadline on a dead one, each time.
-func (p *pool) connect(ctx context.Context) (*conn, error) {
+func (p *Pool) connect(ctx context.Context) (*conn, error) {
 	p.mu.Lock()
 	lastHost, lastIP := p.host, p.ip
 	p.mu.Unlock()
@@ -69,7 +69,7 @@ func (p *pool) connect(ctx context.Context) (*conn, error) {
 
 // race returns the first connection that try makes. It starts with the
 // favourite, and adds a candidate whenever one fails or has had its head start.
-func (p *pool) race(ctx context.Context, candidates []string, favourite string, try func(context.Context, string) (*conn, error)) (*conn, error) {
+func (p *Pool) race(ctx context.Context, candidates []string, favourite string, try func(context.Context, string) (*conn, error)) (*conn, error) {
 	if i := slices.Index(candidates, favourite); i > 0 {
 		candidates = slices.Concat(candidates[i:], candidates[:i])
 	}
@@ -111,7 +111,7 @@ func (p *pool) race(ctx context.Context, candidates []string, favourite string, 
 	return winner, nil
 }
 
-func (p *pool) dial(ctx context.Context, host, ip string) (*conn, error) {
+func (p *Pool) dial(ctx context.Context, host, ip string) (*conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.config.base.ConnectTimeout)
 	defer cancel()
 	life, kill := context.WithCancel(p.life)
@@ -146,7 +146,7 @@ func (p *pool) dial(ctx context.Context, host, ip string) (*conn, error) {
 
 // setUp refuses a server that is not the primary. Checking once is enough,
 // since a primary cannot become a standby without closing its connections.
-func (p *pool) setUp(ctx context.Context, c *conn) error {
+func (p *Pool) setUp(ctx context.Context, c *conn) error {
 	writable := false
 	if err := c.query(ctx, func(row [][]byte) { writable = string(row[0]) == "off" }, readOnlySQL); err != nil {
 		return err
@@ -154,8 +154,13 @@ func (p *pool) setUp(ctx context.Context, c *conn) error {
 	if !writable {
 		return errReadOnly
 	}
-	if err := c.query(ctx, nil, setUpSQL, bytea(p.config.quotedSchema())); err != nil {
+	if err := c.query(ctx, nil, setUpSQL, []byte(p.config.quotedSchema())); err != nil {
 		return err
+	}
+	if p.options.AsyncCommit {
+		if err := c.script(ctx, "SET synchronous_commit = off"); err != nil {
+			return err
+		}
 	}
 	err := c.query(ctx, func(row [][]byte) { c.history = history{be.Uint64(row[0]), string(row[1])} }, historySQL)
 	if err != nil && !anyCause(err, isRefusal) { // A managed service may withhold those functions.

@@ -1,4 +1,6 @@
-package postgres
+// Package pgpool connects the broker's stores to the primary of a PostgreSQL
+// cluster, follows it through failovers, and keeps their tables in shape.
+package pgpool
 
 import (
 	"context"
@@ -17,31 +19,32 @@ const (
 	closeGrace   = 250 * time.Millisecond
 )
 
-// purpose is a kind of call. Each has its own connections, so that a lease's
-// renewal waits behind no read or write, and a write behind no replay.
-type purpose int
+// Purpose is a kind of call, numbered from zero. Each has its own connections.
+type Purpose int
 
-const (
-	forCatalog purpose = iota
-	forWrites
-	forPartitions // claims, reads and drops
-	forStatus     // which must answer while every commit is blocked
-	forVacuum
-	purposes
-)
+// Options are what differs between the users of a database.
+type Options struct {
+	// Sizes is the most connections for each Purpose.
+	Sizes []int
+	// AsyncCommit lets a commit return before it is on any disk.
+	AsyncCommit bool
+	// ErrCorrupt, if set, is matched by errors that report damaged data.
+	ErrCorrupt error
+}
 
-// pool makes connections on demand, and keeps them until one of them shows
+// Pool makes connections on demand, and keeps them until one of them shows
 // that the server has gone. Unlike pgxpool, it never waits long for a dead
 // connection, to reuse its place or to close.
-type pool struct {
+type Pool struct {
 	config   *Config
-	slots    [purposes]chan struct{}
+	options  Options
+	slots    []chan struct{}
 	life     context.Context // Its end closes every socket.
 	end      context.CancelFunc
 	discards sync.WaitGroup
 
 	mu         sync.Mutex // guards the fields below
-	idle       [purposes][]*conn
+	idle       [][]*conn
 	busy       map[*conn]struct{}
 	generation int // Connections of an earlier one are not used again.
 	// These are from the latest connection.
@@ -50,21 +53,23 @@ type pool struct {
 	history  history
 }
 
-func newPool(config *Config) *pool {
-	p := &pool{config: config, busy: map[*conn]struct{}{}}
+// New makes no connection yet.
+func New(config *Config, options Options) *Pool {
+	p := &Pool{config: config, options: options, idle: make([][]*conn, len(options.Sizes)), busy: map[*conn]struct{}{}}
 	p.life, p.end = context.WithCancel(context.Background())
-	for use, size := range [purposes]int{forCatalog: 2, forWrites: 2, forPartitions: 4, forStatus: 1, forVacuum: 1} {
-		p.slots[use] = make(chan struct{}, size)
+	for _, size := range options.Sizes {
+		p.slots = append(p.slots, make(chan struct{}, size))
 	}
 	return p
 }
 
-// query runs one statement in a transaction of its own: see [conn.query].
-func (p *pool) query(ctx context.Context, use purpose, each func(row [][]byte), sql string, args ...[]byte) error {
+// Query runs one statement in a transaction of its own. Arguments and columns
+// are in binary form, and a row is valid only during the call of each, which may be nil.
+func (p *Pool) Query(ctx context.Context, use Purpose, each func(row [][]byte), sql string, args ...[]byte) error {
 	return p.with(ctx, use, callTimeout, func(ctx context.Context, c *conn) error { return c.query(ctx, each, sql, args...) })
 }
 
-func (p *pool) with(ctx context.Context, use purpose, timeout time.Duration, call func(context.Context, *conn) error) error {
+func (p *Pool) with(ctx context.Context, use Purpose, timeout time.Duration, call func(context.Context, *conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	select {
@@ -79,10 +84,10 @@ func (p *pool) with(ctx context.Context, use purpose, timeout time.Duration, cal
 	}
 	err = call(ctx, c)
 	p.release(c, use, err)
-	return classify(err)
+	return p.classify(err)
 }
 
-func (p *pool) acquire(ctx context.Context, use purpose) (*conn, error) {
+func (p *Pool) acquire(ctx context.Context, use Purpose) (*conn, error) {
 	if c := p.takeIdle(use); c != nil {
 		return c, nil
 	}
@@ -111,7 +116,7 @@ func (p *pool) acquire(ctx context.Context, use purpose) (*conn, error) {
 	return c, nil
 }
 
-func (p *pool) takeIdle(use purpose) *conn {
+func (p *Pool) takeIdle(use Purpose) *conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last := len(p.idle[use]) - 1
@@ -123,7 +128,7 @@ func (p *pool) takeIdle(use purpose) *conn {
 	return c
 }
 
-func (p *pool) release(c *conn, use purpose, err error) {
+func (p *Pool) release(c *conn, use Purpose, err error) {
 	// A missed deadline counts, since it is the only sign of a silent death.
 	gone := c.pg.IsClosed() && !errors.Is(err, context.Canceled) ||
 		errors.Is(err, errReadOnly) || sqlState(err) == readOnlyTransaction
@@ -141,7 +146,7 @@ func (p *pool) release(c *conn, use purpose, err error) {
 }
 
 // reset needs mu held.
-func (p *pool) reset() {
+func (p *Pool) reset() {
 	p.generation++
 	for use, idle := range p.idle {
 		for _, c := range idle {
@@ -151,7 +156,7 @@ func (p *pool) reset() {
 	}
 }
 
-func (p *pool) discard(c *conn) {
+func (p *Pool) discard(c *conn) {
 	p.discards.Go(func() {
 		defer c.kill()
 		defer time.AfterFunc(discardGrace, c.kill).Stop()
@@ -160,7 +165,16 @@ func (p *pool) discard(c *conn) {
 	})
 }
 
-func (p *pool) close() {
+// LocalIP is the address from which this machine reaches the server. It is zero
+// for a Unix socket.
+func (p *Pool) LocalIP() netip.Addr {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.localIP
+}
+
+// Close may be called only when no other call is running.
+func (p *Pool) Close() {
 	defer p.end()
 	defer time.AfterFunc(closeGrace, p.end).Stop()
 	p.mu.Lock()

@@ -1,9 +1,10 @@
-package postgres
+package pgpool
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -11,30 +12,28 @@ import (
 const (
 	// A vacuum is due after minGarbage bytes, or 1/garbageShare of the tables if
 	// that is more, because each one reads all of their indexes.
-	minGarbage    = 16 << 20
 	garbageShare  = 16
 	vacuumTimeout = 10 * time.Minute
-
-	// rowBytesSQL is about what a row takes, with its header and index entry.
-	rowBytesSQL = `octet_length(data) + 100 AS size`
-	sizeSQL     = `SELECT pg_total_relation_size('batches') + pg_total_relation_size('chunks')`
-	vacuumSQL   = `VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) batches, chunks`
 )
 
-// vacuum makes deleted space reusable at the pace of deletion. Autovacuum looks
+// Vacuum makes deleted space reusable at the pace of deletion. Autovacuum looks
 // once a minute, in which a busy journal leaves gigabytes of dead rows.
-type vacuum struct {
-	pool *pool
+type Vacuum struct {
+	minGarbage int64
+	pool       *Pool
+	use        Purpose
+	tables     []string
 	// garbage is the bytes that this node has deleted or rewritten since its last vacuum.
 	garbage, limit atomic.Int64
 	due            chan struct{}
 	stop           func()
 }
 
-func startVacuum(p *pool, log *slog.Logger) *vacuum {
+// StartVacuum looks after tables, whose names go into SQL as they are.
+func (p *Pool) StartVacuum(use Purpose, log *slog.Logger, minGarbage int64, tables ...string) *Vacuum {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
-	v := &vacuum{pool: p, due: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
+	v := &Vacuum{minGarbage: minGarbage, pool: p, use: use, tables: tables, due: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
 	v.limit.Store(minGarbage)
 	go func() {
 		defer close(done)
@@ -43,7 +42,11 @@ func startVacuum(p *pool, log *slog.Logger) *vacuum {
 	return v
 }
 
-func (v *vacuum) add(garbage int64) {
+// Stop waits until no vacuum is running.
+func (v *Vacuum) Stop() { v.stop() }
+
+// Add counts bytes that have been deleted or rewritten.
+func (v *Vacuum) Add(garbage int64) {
 	if garbage > 0 && v.garbage.Add(garbage) >= v.limit.Load() {
 		select {
 		case v.due <- struct{}{}:
@@ -52,7 +55,7 @@ func (v *vacuum) add(garbage int64) {
 	}
 }
 
-func (v *vacuum) run(ctx context.Context, log *slog.Logger) {
+func (v *Vacuum) run(ctx context.Context, log *slog.Logger) {
 	for failing := false; ; {
 		select {
 		case <-ctx.Done():
@@ -64,15 +67,17 @@ func (v *vacuum) run(ctx context.Context, log *slog.Logger) {
 		}
 		err := v.once(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
-			log.Warn("cannot vacuum the journal's tables, so they will grow until autovacuum comes", "error", err)
+			log.Warn("cannot vacuum tables, so they will grow until autovacuum comes", "tables", v.tables, "error", err)
 		}
 		failing = err != nil
 	}
 }
 
-func (v *vacuum) once(ctx context.Context) error {
-	err := v.pool.query(ctx, forVacuum, func(row [][]byte) {
-		v.limit.Store(max(minGarbage, int64(be.Uint64(row[0]))/garbageShare))
+func (v *Vacuum) once(ctx context.Context) error {
+	sizeSQL := `SELECT pg_total_relation_size('` + strings.Join(v.tables, `') + pg_total_relation_size('`) + `')`
+	vacuumSQL := `VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) ` + strings.Join(v.tables, ", ")
+	err := v.pool.Query(ctx, v.use, func(row [][]byte) {
+		v.limit.Store(max(v.minGarbage, int64(be.Uint64(row[0]))/garbageShare))
 	}, sizeSQL)
 	if err == nil && v.garbage.Load() < v.limit.Load() {
 		return nil
@@ -81,7 +86,7 @@ func (v *vacuum) once(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = v.pool.with(ctx, forVacuum, vacuumTimeout, func(ctx context.Context, c *conn) error { return c.script(ctx, vacuumSQL) })
+	err = v.pool.with(ctx, v.use, vacuumTimeout, func(ctx context.Context, c *conn) error { return c.script(ctx, vacuumSQL) })
 	if warning, ok := errors.AsType[*warningError](err); ok {
 		if warning.Code == lockNotAvailable { // Another vacuum is at work.
 			return nil

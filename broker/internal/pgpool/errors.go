@@ -1,4 +1,4 @@
-package postgres
+package pgpool
 
 import (
 	"context"
@@ -10,13 +10,12 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
 // SQLSTATE codes.
 const (
 	readOnlyTransaction = "25006"
+	undefinedTable      = "42P01"
 	lockNotAvailable    = "55P03"
 	dataCorrupted       = "XX001"
 	indexCorrupted      = "XX002"
@@ -41,16 +40,19 @@ func sqlState(err error) string {
 	return ""
 }
 
-func classify(err error) error {
-	if state := sqlState(err); state == dataCorrupted || state == indexCorrupted {
-		return fmt.Errorf("%w: %w", store.ErrCorrupt, err)
+func (p *Pool) classify(err error) error {
+	if state := sqlState(err); p.options.ErrCorrupt != nil && (state == dataCorrupted || state == indexCorrupted) {
+		return fmt.Errorf("%w: %w", p.options.ErrCorrupt, err)
 	}
 	return err
 }
 
-// mayPass reports whether trying again can help. err may join those of several
+// IsMissingTable reports whether a statement named a table that is not there.
+func IsMissingTable(err error) bool { return sqlState(err) == undefinedTable }
+
+// MayPass reports whether trying again can help. err may join those of several
 // hosts, and then one that refuses us outweighs any that is down.
-func mayPass(err error) bool {
+func MayPass(err error) bool {
 	return !anyCause(err, isRefusal) && anyCause(err, func(cause error) bool {
 		switch cause.(type) { //nolint:errorlint // anyCause does the unwrapping.
 		case *pgconn.PgError, *warningError, net.Error:
