@@ -1,6 +1,8 @@
 package windowtest
 
 import (
+	"flag"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -9,6 +11,15 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/window"
 )
+
+// Seed is seeded.Main for a TestMain that leaves the running to package testenv.
+func Seed(checks, steps int) {
+	for name, value := range map[string]int{"rapid.seed": 1, "rapid.checks": checks, "rapid.steps": steps} {
+		if err := flag.Set(name, strconv.Itoa(value)); err != nil {
+			panic(err)
+		}
+	}
+}
 
 // modelIDs is small, so that IDs come again.
 const modelIDs = 40
