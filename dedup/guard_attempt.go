@@ -14,8 +14,10 @@ import (
 const (
 	// completeTimeout is long, because giving up repeats the effect.
 	completeTimeout = 30 * time.Second
-	// settleTimeout bounds one try to complete or release.
+	// settleTimeout bounds a release, and the first try to complete.
 	settleTimeout = 5 * time.Second
+	// releaseTries gets past the dead connections that a fault leaves in a pool.
+	releaseTries = 5
 )
 
 var storeBackoff = backoff.Policy{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
@@ -170,11 +172,15 @@ func (a *attempt) complete(ctx context.Context, result []byte) error {
 	}
 }
 
-// release tries once, since the claim runs out anyway.
+// release soon gives up, since the claim runs out anyway.
 func (a *attempt) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(settleTimeout, a.claim.Lease))
 	defer cancel()
-	if err := a.store.Release(ctx, a.claim); err != nil {
+	err := a.store.Release(ctx, a.claim)
+	for failures := 1; err != nil && failures < releaseTries && storeBackoff.Wait(ctx, failures); failures++ {
+		err = a.store.Release(ctx, a.claim)
+	}
+	if err != nil {
 		a.cfg.Logger.Warn("releasing a claim failed; it lasts until its lease ends", "key", a.claim.Key, "error", err)
 	}
 }
