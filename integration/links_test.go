@@ -15,7 +15,7 @@ func TestAServiceLinksNoServerCode(t *testing.T) {
 	require.NoError(t, dependOnSources())
 	var stderr strings.Builder
 	list := exec.CommandContext(t.Context(), "go", "list", "-deps",
-		module, module+"/txn", module+"/dedup", module+"/adapters/lanemill")
+		module, module+"/txn", module+"/outbox", module+"/dedup", module+"/adapters/lanemill")
 	list.Stderr = &stderr
 	out, err := list.Output()
 	require.NoError(t, err, stderr.String())
