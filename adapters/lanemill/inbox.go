@@ -8,6 +8,7 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/dedup"
+	"github.com/lanemq/lanemq/outbox"
 	"github.com/lanemq/lanemq/txn"
 )
 
@@ -19,8 +20,12 @@ type InboxConfig[T any] struct {
 	Inbox *dedup.Inbox[T]
 	// Producer, which must use the inbox's database, lets handlers send within
 	// their transaction: by returning messages, or through a [TxnPublisher].
-	// Default: a handler that returns messages rolls back with an error.
+	// With neither it nor Outbox, a handler that returns messages rolls back
+	// with an error.
 	Producer *txn.Producer[T]
+	// Outbox, which must be in the inbox's database, takes the messages that
+	// handlers return, in place of a Producer. It needs a relay.
+	Outbox *outbox.Outbox[T]
 	// Key and Unordered are those of [PublisherConfig], for returned messages.
 	Key       KeyFunc
 	Unordered bool
@@ -50,9 +55,12 @@ func InboxMiddleware[T any](cfg InboxConfig[T]) (message.HandlerMiddleware, erro
 	if cfg.Inbox == nil {
 		return nil, invalidf("InboxConfig.Inbox is nil")
 	}
+	if cfg.Producer != nil && cfg.Outbox != nil {
+		return nil, invalidf("InboxConfig has both Producer and Outbox; returned messages go by one")
+	}
 	returned := NewTxnPublisher(TxnPublisherConfig{Key: cfg.Key, Unordered: cfg.Unordered})
 	return func(next message.HandlerFunc) message.HandlerFunc {
-		h := inboxHandler[T]{inbox: cfg.Inbox, producer: cfg.Producer, returned: returned, next: next}
+		h := inboxHandler[T]{inbox: cfg.Inbox, producer: cfg.Producer, outbox: cfg.Outbox, returned: returned, next: next}
 		return func(msg *message.Message) ([]*message.Message, error) { return nil, h.handle(msg) }
 	}, nil
 }
@@ -60,6 +68,7 @@ func InboxMiddleware[T any](cfg InboxConfig[T]) (message.HandlerMiddleware, erro
 type inboxHandler[T any] struct {
 	inbox    *dedup.Inbox[T]
 	producer *txn.Producer[T]
+	outbox   *outbox.Outbox[T]
 	returned *TxnPublisher
 	next     message.HandlerFunc
 }
@@ -85,7 +94,7 @@ func (h inboxHandler[T]) handle(msg *message.Message) error {
 // callNext gives the handler a stand-in for msg. Its Ack then cannot confirm the
 // message before the commit, and a retry does not inherit a spent context.
 func (h inboxHandler[T]) callNext(ctx context.Context, tx T, out *txn.Messages, msg *message.Message) error {
-	standIn := message.NewMessageWithContext(context.WithValue(ctx, txKey{}, tx), msg.UUID, msg.Payload)
+	standIn := message.NewMessageWithContext(ContextWithTx(ctx, tx), msg.UUID, msg.Payload)
 	standIn.Metadata = msg.Metadata
 	returned, err := h.next(standIn)
 	if err != nil {
@@ -102,8 +111,14 @@ func (h inboxHandler[T]) callNext(ctx context.Context, tx T, out *txn.Messages, 
 		return nil
 	case topic == "":
 		return message.ErrOutputInNoPublisherHandler
+	case h.outbox != nil:
+		converted, err := h.returned.converter.allToLaneMQ(topic, returned)
+		if err != nil {
+			return err
+		}
+		return h.outbox.Add(ctx, tx, converted...)
 	case out == nil:
-		return invalidf("the handler returned messages, which the inbox can send only with InboxConfig.Producer")
+		return invalidf("the handler returned messages, which the inbox can send only with InboxConfig.Producer or Outbox")
 	}
 	return h.returned.Bind(out).Publish(topic, returned...)
 }
