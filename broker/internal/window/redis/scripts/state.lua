@@ -1,0 +1,37 @@
+-- This comes before each of the other scripts. The layout is explained in ids.go.
+local key = KEYS[1]
+local ENTRY, REST = 32, 12
+local ZERO = string.rep('\0', 16)
+-- A call with more fields than this might overflow Lua's stack.
+local CHUNK = 1024
+
+-- fields: how many the hash has, this one among them.
+-- latest: the time of the newest entry. due: the earliest deadline of any.
+-- cursor: how far a sweep has got, or '' if none is under way.
+-- nextDue: due, for what that sweep has kept and what has been added since it began.
+local STATE = '>c16dddds'
+
+local function emptyState(mark)
+  return {mark = mark, fields = 1, latest = -math.huge, due = math.huge, nextDue = math.huge, cursor = ''}
+end
+
+-- readState returns nil unless the hash is whole.
+local function readState()
+  local packed = redis.call('HGET', key, 'state')
+  if not packed then return nil end
+  local s = {}
+  s.mark, s.fields, s.latest, s.due, s.nextDue, s.cursor = struct.unpack(STATE, packed)
+  if s.fields ~= redis.call('HLEN', key) then return nil end
+  return s
+end
+
+local function writeState(s)
+  redis.call('HSET', key, 'state', struct.pack(STATE, s.mark, s.fields, s.latest, s.due, s.nextDue, s.cursor))
+end
+
+-- A write that changes nothing: a replica refuses it. After it, Redis also lets
+-- a script write although memory is full.
+local function needPrimary()
+  redis.call('HDEL', key, '')
+end
+
