@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"hash/fnv"
+	"strings"
 	"time"
 )
 
@@ -54,27 +55,53 @@ func (s Schema) script(m Migrations, version int) string {
 // it then needs no right to create anything. With checkOnly it fails rather
 // than change them. A newer format is refused, and left untouched.
 func (db *DB[T]) Migrate(ctx context.Context, m Migrations, checkOnly bool) error {
+	return db.migrate(ctx, Plan{m.Package, db.Scripts(m)}, checkOnly)
+}
+
+// Plan is [Migrations] as a package shows them to its users.
+type Plan struct {
+	Package string
+	// Scripts are those of [Schema.Scripts].
+	Scripts []string
+}
+
+// Apply is [DB.Migrate] for a plan.
+func (db *DB[T]) Apply(ctx context.Context, p Plan) error { return db.migrate(ctx, p, false) }
+
+// Version returns how many of p's scripts have been applied.
+func (db *DB[T]) Version(ctx context.Context, p Plan) (version int, err error) {
+	err = whileBusy(ctx, func() (err error) {
+		version, err = db.version(ctx, db.driver, p)
+		return err
+	})
+	return version, db.aboutTables(p, err)
+}
+
+func (db *DB[T]) migrate(ctx context.Context, p Plan, checkOnly bool) error {
 	ctx, cancel := context.WithTimeout(ctx, migrateTimeout)
 	defer cancel()
-	err := whileBusy(ctx, func() error {
-		version, err := db.version(ctx, db.driver, m)
+	return db.aboutTables(p, whileBusy(ctx, func() error {
+		version, err := db.version(ctx, db.driver, p)
 		switch {
-		case err != nil || version == len(m.Steps):
+		case err != nil || version == len(p.Scripts):
 			return err
 		case checkOnly:
-			return fmt.Errorf("they are at version %d, and must be migrated to %d", version, len(m.Steps))
+			return fmt.Errorf("they are at version %d, and must be migrated to %d", version, len(p.Scripts))
 		}
-		return db.upgrade(ctx, m)
-	})
+		return db.upgrade(ctx, p)
+	}))
+}
+
+func (s Schema) aboutTables(p Plan, err error) error {
 	if err != nil {
-		return fmt.Errorf("the %s tables in schema %q: %w", m.Package, db.name, err)
+		return fmt.Errorf("the %s tables in schema %q: %w", p.Package, s.name, err)
 	}
 	return nil
 }
 
 // upgrade needs no lock of its own on SQLite, where the loser of a race gets
 // SQLITE_BUSY and starts again.
-func (db *DB[T]) upgrade(ctx context.Context, m Migrations) error {
+func (db *DB[T]) upgrade(ctx context.Context, p Plan) error {
 	tx, err := db.begin(ctx, sql.LevelReadCommitted)
 	if err != nil {
 		return err
@@ -85,12 +112,13 @@ func (db *DB[T]) upgrade(ctx context.Context, m Migrations) error {
 			return err
 		}
 	}
-	version, err := db.version(ctx, tx, m)
+	version, err := db.version(ctx, tx, p)
 	if err != nil {
 		return err
 	}
-	for version++; version <= len(m.Steps); version++ {
-		if _, err := tx.Exec(ctx, db.script(m, version)); err != nil {
+	for version++; version <= len(p.Scripts); version++ {
+		// lockSchema has made the schema, with fewer rights than the script would need.
+		if _, err := tx.Exec(ctx, strings.TrimPrefix(p.Scripts[version-1], db.createSchema())); err != nil {
 			return fmt.Errorf("migrating to version %d: %w", version, err)
 		}
 	}
@@ -115,7 +143,7 @@ func (s Schema) lockSchema(ctx context.Context, tx Querier) error {
 }
 
 // version is 0 before the first migration.
-func (s Schema) version(ctx context.Context, q Querier, m Migrations) (int, error) {
+func (s Schema) version(ctx context.Context, q Querier, p Plan) (int, error) {
 	var found, version int
 	err := q.Query(ctx, Into(&found), s.SQL(Statement{
 		Postgres: "SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = $1 AND tablename = 'formats'",
@@ -124,12 +152,12 @@ func (s Schema) version(ctx context.Context, q Querier, m Migrations) (int, erro
 	if err != nil || found == 0 {
 		return 0, err
 	}
-	err = q.Query(ctx, Into(&version), s.SQL(Statement{Postgres: "SELECT version FROM {formats} WHERE package = $1"}), m.Package)
+	err = q.Query(ctx, Into(&version), s.SQL(Statement{Postgres: "SELECT version FROM {formats} WHERE package = $1"}), p.Package)
 	switch {
 	case err != nil:
 		return 0, err
-	case version > len(m.Steps):
-		return 0, fmt.Errorf("they have the newer format %d, and this program knows up to %d; upgrade it", version, len(m.Steps))
+	case version > len(p.Scripts):
+		return 0, fmt.Errorf("they have the newer format %d, and this program knows up to %d; upgrade it", version, len(p.Scripts))
 	case version < 0:
 		return 0, fmt.Errorf("they have the impossible format %d", version)
 	}
