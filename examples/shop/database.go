@@ -16,7 +16,7 @@ type databases struct {
 	orders, stock, billing *sql.DB
 
 	kind string
-	// schema is for LaneMQ's own tables: the markers and the inbox.
+	// schema is for LaneMQ's own tables: the markers or the outbox, and the inbox.
 	schema  string
 	closers closers
 }

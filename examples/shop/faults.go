@@ -32,7 +32,9 @@ func (f *fault) strike() bool {
 
 // faults makes things go wrong. A real service leaves this file out.
 type faults struct {
-	rollback, lostCommit, handlerFailure, lostConfirm fault
+	rollback, lostCommit, outage, handlerFailure, lostConfirm fault
+	// mostWaiting is the most events that an outage has left in the outbox.
+	mostWaiting atomic.Int64
 
 	mu sync.Mutex
 	// lost has the transactions whose broker commit was lost, and checked those
@@ -42,7 +44,7 @@ type faults struct {
 
 func newFaults() *faults {
 	return &faults{
-		rollback: fault{every: 25}, lostCommit: fault{every: 40},
+		rollback: fault{every: 25}, lostCommit: fault{every: 40}, outage: fault{every: 150},
 		handlerFailure: fault{every: 200}, lostConfirm: fault{every: 300},
 		lost: map[uuid.UUID]bool{}, checked: map[uuid.UUID]bool{},
 	}
@@ -100,6 +102,7 @@ func (f *fault) after(handler message.HandlerFunc) message.HandlerFunc {
 // faultCounts is what has really happened.
 type faultCounts struct {
 	rollbacks, lostCommits, settledByCheckBack, handlerFailures, lostConfirms int64
+	outages, mostWaiting                                                      int64
 }
 
 func (f *faults) counts() faultCounts {
@@ -108,6 +111,7 @@ func (f *faults) counts() faultCounts {
 	counts := faultCounts{
 		rollbacks: f.rollback.strikes.Load(), lostCommits: f.lostCommit.strikes.Load(),
 		handlerFailures: f.handlerFailure.strikes.Load(), lostConfirms: f.lostConfirm.strikes.Load(),
+		outages: f.outage.strikes.Load(), mostWaiting: f.mostWaiting.Load(),
 	}
 	for transaction := range f.lost {
 		if f.checked[transaction] {

@@ -2,9 +2,10 @@
 // billing, joined by LaneMQ. It places orders while things go wrong on purpose,
 // and then checks that every order line took effect once, in order.
 //
-//	go run ./examples/shop [--orders FILE.jsonl] [--db POSTGRES_URL] [--broker HOST:PORT]
+//	go run ./examples/shop [--orders FILE.jsonl] [--db POSTGRES_URL] [--broker HOST:PORT] [--via txn|outbox]
 //
-// The code to copy is in orderservice.go, handlers.go, stock.go and billing.go.
+// The code to copy is in orderservice.go, viatxn.go or viaoutbox.go,
+// handlers.go, stock.go and billing.go.
 package main
 
 import (
@@ -23,8 +24,18 @@ const generatedOrders = 400
 
 type config struct {
 	ordersFile, postgresURL, brokerAddr string
+	// outbox sends the events through an outbox, and not as half messages.
+	outbox bool
 	// patience is how long the shop waits for anything to move.
 	patience time.Duration
+}
+
+func (cfg *config) setVia(way string) error {
+	if way != "txn" && way != "outbox" {
+		return errors.New("expected txn or outbox")
+	}
+	cfg.outbox = way == "outbox"
+	return nil
 }
 
 func main() {
@@ -33,6 +44,7 @@ func main() {
 		"order, line, market, sku, quantity and pence (default: generated orders)")
 	flag.StringVar(&cfg.postgresURL, "db", "", "a `POSTGRES_URL`, where the run makes and drops a schema of its own\n(default: SQLite in a temporary folder)")
 	flag.StringVar(&cfg.brokerAddr, "broker", "", "the `HOST:PORT` of a broker, where the run makes a topic of its own\n(default: a broker in this process)")
+	flag.Func("via", "the `WAY` in which events leave the order's transaction: txn or outbox (default: txn)", cfg.setVia)
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "shop: unexpected argument %q; a file of orders goes after --orders\n", flag.Arg(0))

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
 
 	"github.com/lanemq/lanemq/adapters/lanemill"
-	"github.com/lanemq/lanemq/txn"
 )
 
 const orderTables = `
@@ -29,18 +29,32 @@ var marshaler = cqrs.JSONMarshaler{
 	NewUUID:      func() string { return uuid.Must(uuid.NewV7()).String() },
 }
 
-// orderService takes orders and tells the other services.
-type orderService struct {
-	producer *txn.Producer[*sql.Tx]
-	events   *cqrs.EventBus
+// sender is a way to send events if and only if a transaction commits.
+type sender interface {
+	// publisher adds each message to the transaction in its context.
+	publisher() (message.Publisher, error)
+	// transact commits work, and gives it such a context.
+	transact(ctx context.Context, work func(context.Context, *sql.Tx) error) error
+	// waiting counts the committed events that the broker does not have yet.
+	waiting(ctx context.Context) (int64, error)
+	close() error
 }
 
-func newOrderService(ctx context.Context, s *shop) (*orderService, error) {
+// orderService takes orders and tells the other services.
+type orderService struct {
+	sender sender
+	events *cqrs.EventBus
+}
+
+func newOrderService(ctx context.Context, s *shop, via sender) (*orderService, error) {
 	if _, err := s.dbs.orders.ExecContext(ctx, orderTables); err != nil {
 		return nil, err
 	}
-	// This publisher adds each event to the transaction in its context.
-	events, err := cqrs.NewEventBusWithConfig(lanemill.NewTxnPublisher(lanemill.TxnPublisherConfig{}), cqrs.EventBusConfig{
+	publisher, err := via.publisher()
+	if err != nil {
+		return nil, err
+	}
+	events, err := cqrs.NewEventBusWithConfig(publisher, cqrs.EventBusConfig{
 		Marshaler:            marshaler,
 		GeneratePublishTopic: func(cqrs.GenerateEventPublishTopicParams) (string, error) { return s.name, nil },
 		OnPublish: func(p cqrs.OnEventSendParams) error {
@@ -53,13 +67,7 @@ func newOrderService(ctx context.Context, s *shop) (*orderService, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg := txn.Config{Group: s.name, Schema: s.dbs.schema, Logger: s.log}
-	s.faults.injectInto(&cfg)
-	producer, err := txn.NewSQL(ctx, s.client, s.dbs.orders, cfg)
-	if err != nil {
-		return nil, err
-	}
-	return &orderService{producer: producer, events: events}, nil
+	return &orderService{sender: via, events: events}, nil
 }
 
 // place stores an order and sends its events: both happen, or neither.
@@ -69,7 +77,7 @@ func (o *orderService) place(ctx context.Context, order Order) error {
 	if err != nil {
 		return err
 	}
-	return txn.Run(ctx, o.producer, func(ctx context.Context, tx *sql.Tx, _ *txn.Messages) error {
+	return o.sender.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `INSERT INTO orders VALUES ($1, $2, $3, $4, $5, $6)`,
 			order.ID, order.Market, placed.Lines, placed.Units, placed.Pence, string(details))
 		if err != nil {
@@ -87,5 +95,3 @@ func (o *orderService) place(ctx context.Context, order Order) error {
 		return o.events.Publish(ctx, OrderClosed{Lane: placed.Lane, Lines: placed.Lines})
 	})
 }
-
-func (o *orderService) close() error { return o.producer.Close() }

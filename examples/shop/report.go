@@ -60,7 +60,11 @@ func (r *report) conclude(w io.Writer) error {
 
 	fmt.Fprintf(w, "\nFaults survived:\n")
 	fmt.Fprintf(w, "%6d transactions rolled back and retried\n", r.faults.rollbacks)
-	fmt.Fprintf(w, "%6d broker commits lost, %d of them settled by check-back\n", r.faults.lostCommits, r.faults.settledByCheckBack)
+	if r.faults.outages > 0 {
+		fmt.Fprintf(w, "%6d broker outages, with up to %d events waiting in the outbox\n", r.faults.outages, r.faults.mostWaiting)
+	} else {
+		fmt.Fprintf(w, "%6d broker commits lost, %d of them settled by check-back\n", r.faults.lostCommits, r.faults.settledByCheckBack)
+	}
 	fmt.Fprintf(w, "%6d handlers failed before their commit\n", r.faults.handlerFailures)
 	fmt.Fprintf(w, "%6d events delivered again after their commit\n", r.faults.lostConfirms)
 

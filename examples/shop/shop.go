@@ -45,13 +45,13 @@ func openShop(ctx context.Context, cfg config) (*shop, error) {
 		brokerAddr: cfg.brokerAddr,
 		faults:     newFaults(),
 	}
-	if err := s.open(ctx, cfg.postgresURL); err != nil {
+	if err := s.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
 }
 
-func (s *shop) open(ctx context.Context, postgresURL string) error {
+func (s *shop) open(ctx context.Context, cfg config) error {
 	dir, err := os.MkdirTemp("", "lanemq-shop-")
 	if err != nil {
 		return err
@@ -61,9 +61,9 @@ func (s *shop) open(ctx context.Context, postgresURL string) error {
 	if err := s.connect(ctx, filepath.Join(dir, "broker")); err != nil {
 		return err
 	}
-	if postgresURL == "" {
+	if cfg.postgresURL == "" {
 		s.dbs = openSQLite(dir)
-	} else if s.dbs, err = openPostgres(ctx, postgresURL, s.name); err != nil {
+	} else if s.dbs, err = openPostgres(ctx, cfg.postgresURL, s.name); err != nil {
 		return err
 	}
 	s.closers.add(s.dbs.close)
@@ -72,11 +72,17 @@ func (s *shop) open(ctx context.Context, postgresURL string) error {
 		return err
 	}
 	s.closers.add(s.handlers.close)
-	if s.orders, err = newOrderService(ctx, s); err != nil {
+	newSender := newViaTxn
+	if cfg.outbox {
+		newSender = newWithOutages // In a real service: newViaOutbox.
+	}
+	via, err := newSender(ctx, s)
+	if err != nil {
 		return err
 	}
-	s.closers.add(s.orders.close)
-	return nil
+	s.closers.add(via.close)
+	s.orders, err = newOrderService(ctx, s, via)
+	return err
 }
 
 // connect starts a broker in dir, unless the shop has the address of one.

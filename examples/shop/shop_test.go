@@ -29,6 +29,18 @@ func onBothDatabases(t *testing.T, test func(*testing.T, config)) {
 	t.Run("PostgreSQL", func(t *testing.T) { test(t, config{patience: testPatience, postgresURL: testenv.Postgres(t)}) })
 }
 
+// bothWays runs test on both databases, by half messages and by the outbox.
+func bothWays(t *testing.T, test func(*testing.T, config)) {
+	for _, way := range []string{"txn", "outbox"} {
+		t.Run(way, func(t *testing.T) {
+			onBothDatabases(t, func(t *testing.T, cfg config) {
+				require.NoError(t, cfg.setVia(way))
+				test(t, cfg)
+			})
+		})
+	}
+}
+
 // requireReport runs the shop, and checks what it prints and that it leaves no file.
 func requireReport(t *testing.T, cfg config, want totals) {
 	t.Helper()
@@ -47,6 +59,9 @@ func requireReport(t *testing.T, cfg config, want totals) {
 	}
 	require.Regexp(t, `(?m)^order violations +0 +0$`, out.String())
 	require.Regexp(t, `Faults survived:\n( +[1-9]\d* .*\n){4}`, out.String())
+	if cfg.outbox {
+		require.Regexp(t, `broker outages, with up to [1-9]\d* events waiting`, out.String())
+	}
 	require.Contains(t, out.String(), "\nOK")
 
 	left, err := os.ReadDir(temp)
@@ -68,7 +83,7 @@ func TestGeneratedOrders(t *testing.T) {
 	}
 	want.markets = int64(len(markets))
 	require.Greater(t, markets["United Kingdom"], want.orders/2, "one market is hot")
-	onBothDatabases(t, func(t *testing.T, cfg config) { requireReport(t, cfg, want) })
+	bothWays(t, func(t *testing.T, cfg config) { requireReport(t, cfg, want) })
 }
 
 func TestRunsShareADatabaseAndABrokerAndTouchNothingElse(t *testing.T) {
@@ -85,7 +100,7 @@ func TestRunsShareADatabaseAndABrokerAndTouchNothingElse(t *testing.T) {
 	_, err = db.ExecContext(t.Context(), `CREATE TABLE orders AS SELECT 'mine' AS id`)
 	require.NoError(t, err)
 
-	for range 2 {
+	for _, cfg.outbox = range []bool{false, false, true, true} {
 		requireReport(t, cfg, totals{orders: 1, markets: 1, lines: 2, units: 2_999_999, pence: 7_499_999_993})
 	}
 
@@ -95,6 +110,19 @@ func TestRunsShareADatabaseAndABrokerAndTouchNothingElse(t *testing.T) {
 		(SELECT string_agg(id, ',') FROM orders)`).Scan(&tables, &rows))
 	require.Equal(t, "orders", tables)
 	require.Equal(t, "mine", rows)
+}
+
+func TestAnOutageCutsTheRelayOffFromACluster(t *testing.T) {
+	cluster := brokertest.Start(t, broker.Config{Stores: []string{testenv.Postgres(t)}})
+	s := open(t, config{patience: testPatience, brokerAddr: cluster.Addr(), outbox: true})
+	orders := generateOrders(2)
+	require.NoError(t, s.trade(t.Context(), orders[:1]))
+
+	// By now the relay has a stream, and knows all that it can learn.
+	s.faults.outage.chances.Store(0)
+	s.faults.mostWaiting.Store(0)
+	require.NoError(t, s.trade(t.Context(), orders[1:]))
+	require.EqualValues(t, len(orders[1].Lines)+2, s.faults.mostWaiting.Load())
 }
 
 func open(t *testing.T, cfg config) *shop {
@@ -186,6 +214,7 @@ func TestWrongAddressesAreNamed(t *testing.T) {
 	temp := t.TempDir()
 	t.Setenv("TMPDIR", temp)
 
+	require.ErrorContains(t, new(config).setVia("inbox"), "txn or outbox")
 	err := run(t.Context(), config{patience: 200 * time.Millisecond, brokerAddr: gone.Addr()}, io.Discard)
 	require.ErrorContains(t, err, "no broker answers at "+gone.Addr())
 	err = run(t.Context(), config{patience: testPatience, postgresURL: "postgres://" + gone.Addr() + "/shop"}, io.Discard)

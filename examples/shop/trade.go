@@ -43,7 +43,8 @@ func (s *shop) trade(ctx context.Context, orders []Order) error {
 func (s *shop) placeWithRetries(ctx context.Context, order Order) (err error) {
 	for range maxAttempts {
 		// A rollback leaves no row and no event, so it is safe to try again.
-		if err = s.orders.place(ctx, order); !errors.Is(err, txn.ErrRolledBack) || ctx.Err() != nil {
+		err = s.orders.place(ctx, order)
+		if !errors.Is(err, txn.ErrRolledBack) && !errors.Is(err, errInjected) || ctx.Err() != nil {
 			break
 		}
 	}
@@ -53,14 +54,16 @@ func (s *shop) placeWithRetries(ctx context.Context, order Order) (err error) {
 // position is how far the run has got.
 type position struct {
 	placed, total int64
+	// outbox counts the events that have yet to be relayed.
+	outbox int64
 	// stock and billing count unconfirmed events, and undecided those of them
 	// whose transaction's end the broker has not heard.
 	stock, billing, undecided uint64
 }
 
 func (p position) String() string {
-	return fmt.Sprintf("placed %d of %d; backlog: stock %d, billing %d, undecided %d",
-		p.placed, p.total, p.stock, p.billing, p.undecided)
+	return fmt.Sprintf("placed %d of %d; backlog: outbox %d, stock %d, billing %d, undecided %d",
+		p.placed, p.total, p.outbox, p.stock, p.billing, p.undecided)
 }
 
 // watch returns when all is done, or nothing has moved for too long.
@@ -78,6 +81,11 @@ func (s *shop) watch(ctx context.Context, placed *atomic.Int64, total int64) err
 			return ctx.Err()
 		}
 		now := position{placed: placed.Load(), total: total}
+		// In the order in which events travel, so that none is missed.
+		var err error
+		if now.outbox, err = s.orders.sender.waiting(ctx); err != nil {
+			return err
+		}
 		topic, err := s.client.Admin().Topic(ctx, s.name)
 		if err != nil {
 			return fmt.Errorf("asking the broker at %s: %w", s.brokerAddr, err)
