@@ -16,7 +16,8 @@ var (
 	ErrTooLarge = errors.New("lanemq: too large")
 	// ErrFull means that the broker is at a limit. Retry once it has drained.
 	ErrFull = errors.New("lanemq: full")
-	// ErrUnavailable means that the broker could not be reached in time. Retry.
+	// ErrUnavailable means that the broker could not be reached in time, or cannot
+	// tell just now whether the message is a duplicate. Retry.
 	ErrUnavailable = errors.New("lanemq: unavailable")
 	// ErrUnknownOutcome means that the request was sent and no answer came in
 	// time. It may have taken effect, or may yet. To publish again may store a
@@ -28,6 +29,10 @@ var (
 	// ErrDecided means that the transaction has been decided the other way, or
 	// has been prepared before.
 	ErrDecided = errors.New("lanemq: already decided")
+	// ErrDuplicate means that a half has the dedup ID of a message that is stored.
+	// The error is a [*DuplicateError]. For a plain publish, a duplicate is no
+	// error: see [Ack].
+	ErrDuplicate = errors.New("lanemq: duplicate")
 	// ErrNotFound means that the broker has no such topic or transaction.
 	ErrNotFound = errors.New("lanemq: not found")
 	// ErrExists means that the topic exists, with other settings.
@@ -41,6 +46,17 @@ var (
 	// ErrClosed means that the client or producer has been closed.
 	ErrClosed = errors.New("lanemq: closed")
 )
+
+// DuplicateError is an [ErrDuplicate] that says where the original is stored.
+type DuplicateError struct {
+	Partition Partition
+	Offset    uint64
+
+	reason string
+}
+
+func (e *DuplicateError) Error() string { return ErrDuplicate.Error() + ": " + e.reason }
+func (e *DuplicateError) Unwrap() error { return ErrDuplicate }
 
 // ErrNotHandled is for a [Handler] to return when it has not started on the
 // message, because its program is stopping. The message goes back to the group

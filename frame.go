@@ -86,10 +86,21 @@ func (o *outlet) exchange(f *frame) error {
 
 	var again []*item
 	refusals, index, offset := refusalReader(response.GetRefusedMessages()), 0, response.GetFirstOffset()
+	duplicates, originals := response.GetDuplicates(), response.GetOriginals()
 	for _, it := range f.items {
 		refusal := refusals.at(index)
+		duplicate := min(len(duplicates), len(originals)) > 0 && int(duplicates[0]) == index
 		index += it.messageCount()
 		switch {
+		case duplicate:
+			if it.ack != nil && !it.settled {
+				it.ack.Partition, it.ack.Offset, it.ack.Duplicate = o.target.index, originals[0], true
+			}
+			duplicates, originals = duplicates[1:], originals[1:]
+			p.settle(it, nil)
+		case refusal.GetCode() == wire.Code_CODE_DUPLICATE:
+			original := Partition{Topic: o.target.topic, Index: o.target.index}
+			p.settle(it, &DuplicateError{Partition: original, Offset: refusal.GetOriginal(), reason: refusal.GetReason()})
 		case refusal == nil:
 			if it.ack != nil && !it.settled {
 				it.ack.Partition, it.ack.Offset = o.target.index, offset

@@ -99,6 +99,9 @@ func (p *Producer) NewTransaction(ctx context.Context, messages ...Message) (*Tr
 // Each holds its place in its lane, and blocks that lane alone, until the
 // transaction is decided by Commit, Rollback or a check-back.
 //
+// A dedup ID's window starts at the commit. Until the decision a copy gets
+// [ErrUnavailable], and a half that is itself a copy gets [ErrDuplicate].
+//
 // After an error some partitions may hold their halves. Do not commit the
 // database transaction, and call Rollback to free their lanes early.
 func (p *Producer) Prepare(ctx context.Context, tx *Transaction) error {

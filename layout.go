@@ -17,8 +17,9 @@ const downTime = time.Second
 
 // layout is what a producer knows of one topic. It holds until the topic is deleted.
 type layout struct {
-	topic string
-	id    uint64
+	topic   string
+	id      uint64
+	routing wire.Routing
 	// downSince is by partition, and nil for one that is up.
 	downSince []atomic.Pointer[time.Time]
 	turn      atomic.Uint32
@@ -108,6 +109,7 @@ func (p *Producer) lookUp(ctx context.Context, topic string, create bool, deadli
 		return nil, err
 	}
 	l := &layout{topic: topic, id: found.GetId(), downSince: make([]atomic.Pointer[time.Time], len(found.GetPartitions()))}
+	l.routing = wire.Routing{Partitions: len(l.downSince), Spread: found.GetSpread()}
 	// So that short-lived producers do not all favour one partition.
 	l.turn.Store(rand.Uint32())
 	for index, placement := range found.GetPartitions() {
@@ -155,11 +157,16 @@ func (r *router) route(ctx context.Context, m encoded) (_ target, err error) {
 			}
 		}
 	}
-	switch partitions := len(r.last.downSince); {
-	case partitions == 1:
+	switch routing := r.last.routing; {
+	case routing == wire.Routing{Partitions: 1}:
 		return target{r.last, 0}, nil
-	case m.key != "":
-		return target{r.last, wire.PartitionOf([]byte(m.key), partitions)}, nil
+	case !m.anywhere:
+		view, _ := wire.ViewMessage(m.data) // it has been checked
+		index, refusal := routing.Route(&view)
+		if refusal != nil {
+			return target{}, fromWire(refusal)
+		}
+		return target{r.last, index}, nil
 	case r.keyless.layout != r.last:
 		r.keyless = r.last.anyPartition()
 	}

@@ -14,12 +14,12 @@ const (
 	MaxPayloadBytes = wire.MaxPayloadBytes
 	// MaxMetadataBytes is 64 KiB, for names and values together.
 	MaxMetadataBytes = wire.MaxMetadataBytes
-	// MaxKeyBytes is 1 KiB, for each of ID, key and sub-key.
+	// MaxKeyBytes is 1 KiB, for each of ID, key, sub-key and dedup ID.
 	MaxKeyBytes = wire.MaxKeyBytes
 )
 
-// Message is what a producer publishes and a consumer receives. ID, Key and
-// SubKey are UTF-8 without NUL. Metadata and Payload may hold any bytes.
+// Message is what a producer publishes and a consumer receives. ID, Key,
+// SubKey and DedupID are UTF-8 without NUL. Metadata and Payload may hold any bytes.
 type Message struct {
 	// Topic is "orders", or "lane://domain/orders" outside the default domain.
 	// Names have up to 255 ASCII letters, digits and . _ - : and a topic is
@@ -61,10 +61,12 @@ type Partition struct {
 type encoded struct {
 	topic, id, key string
 	data           []byte
+	// anywhere means that it has neither a key nor a dedup ID to be routed by.
+	anywhere bool
 }
 
 func (m *Message) size() int {
-	return wire.MessageSize(max(len(m.ID), idBytes), m.Key, m.SubKey, m.Metadata, m.Payload)
+	return wire.MessageSize(max(len(m.ID), idBytes), m.Key, m.SubKey, m.Metadata, m.Payload) + wire.DedupIDSize(m.DedupID)
 }
 
 func sizeOf(messages []Message) (size int) {
@@ -80,11 +82,12 @@ func (m *Message) encode(buffer []byte) (encoded, error) {
 	if err != nil {
 		return encoded{}, err
 	}
-	e := encoded{topic: topic, id: m.ID, key: m.Key}
+	e := encoded{topic: topic, id: m.ID, key: m.Key, anywhere: m.Key == "" && m.DedupID == ""}
 	if e.id == "" {
 		e.id = newID().String()
 	}
 	e.data = wire.AppendMessage(buffer, e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
+	e.data = wire.AppendDedupID(e.data, m.DedupID)
 	if _, refusal := wire.CheckMessage(e.data); refusal != nil {
 		return e, fromWire(refusal)
 	}

@@ -245,7 +245,7 @@ func (o *outlet) divertKeyless() {
 		return
 	}
 	o.queue = slices.DeleteFunc(o.queue, func(it *item) bool {
-		keyless := it.half == nil && it.message.key == ""
+		keyless := it.half == nil && it.message.anywhere
 		if keyless && !it.settled {
 			it.target = other
 			o.producer.outlet(other).push(it)

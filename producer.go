@@ -98,7 +98,7 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 }
 
 // Publish stores messages and returns an [Ack] for each, and one of
-// their errors. A nil error means that all are on disk.
+// their errors. A nil error means that all are on disk, or are duplicates.
 //
 // If one message is invalid, none is sent. Otherwise each is stored or refused
 // on its own, except that a message is never stored after an earlier one of

@@ -116,14 +116,14 @@ func (p *Producer) settle(it *item, err error) {
 }
 
 // summarize picks a call's error so that it hides nothing worse: an unknown
-// outcome before any refusal, and any refusal before "not found", which tells
-// a caller that nothing is left to do.
+// outcome before any refusal, and any refusal before "not found" and
+// "duplicate", which tell a caller that nothing is left to do.
 func summarize(items []item) (err error) {
 	rank := func(err error) int {
 		switch {
 		case errors.Is(err, ErrUnknownOutcome):
 			return 2
-		case errors.Is(err, ErrNotFound):
+		case errors.Is(err, ErrNotFound), errors.Is(err, ErrDuplicate):
 			return 0
 		default:
 			return 1

@@ -9,18 +9,26 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// TopicConfig configures a topic. It cannot be changed later.
+// TopicConfig configures a new topic. Only its Settings can be changed later.
 type TopicConfig struct {
 	// Partitions spread a topic's writes over nodes and stores. Handlers run in
 	// parallel without them. Default: 1. At most 256.
 	Partitions int
+	// Spread routes messages by key and sub-key together, so that one hot key's
+	// writes use every partition. The topic then refuses barriers and strict
+	// groups, and a dedup ID holds within its sub-key.
+	Spread   bool
+	Settings Settings
 }
 
-// TopicInfo says where a topic is.
+// TopicInfo says how a topic is set up, and where it is.
 type TopicInfo struct {
 	Name string
 	// Partitions is by index.
 	Partitions []PartitionInfo
+	Spread     bool
+	// Settings are the topic's own, and Effective has the inherited ones filled in.
+	Settings, Effective Settings
 }
 
 // PartitionInfo says where a partition is, in the terms of [ClusterStatus].
@@ -65,7 +73,10 @@ func (a *Admin) CreateTopic(ctx context.Context, name string, cfg TopicConfig) e
 	if cfg.Partitions < 0 || cfg.Partitions > wire.MaxPartitions {
 		return invalidf("a topic has from 1 to %d partitions, not %d", wire.MaxPartitions, cfg.Partitions)
 	}
-	request := &wire.CreateTopicRequest{Topic: name, Partitions: uint32(cmp.Or(cfg.Partitions, 1))}
+	request := &wire.CreateTopicRequest{Topic: name, Partitions: uint32(cmp.Or(cfg.Partitions, 1)), Spread: cfg.Spread}
+	if request.Settings, err = cfg.Settings.toWire(); err != nil {
+		return err
+	}
 	_, err = ask(ctx, a.client, request, wire.AdminServiceClient.CreateTopic)
 	return err
 }
@@ -101,7 +112,10 @@ func (a *Admin) Topics(ctx context.Context) ([]TopicInfo, error) {
 			return all, nil
 		}
 		for _, t := range page.GetTopics() {
-			info := TopicInfo{Name: wire.ShortTopic(t.GetName())}
+			info := TopicInfo{
+				Name: wire.ShortTopic(t.GetName()), Spread: t.GetSpread(),
+				Settings: toSettings(t.GetSettings()), Effective: toSettings(t.GetEffective()),
+			}
 			for _, p := range t.GetPartitions() {
 				info.Partitions = append(info.Partitions, PartitionInfo{Node: toID(p.GetNode()), Store: toID(p.GetStore())})
 			}

@@ -52,7 +52,7 @@ func startAny(ctx context.Context, cfg Config) (*Node, error) {
 	if len(cfg.Proxy) > 0 {
 		return startProxy(ctx, cfg)
 	}
-	sources, err := newSources(cfg)
+	sources, err := newSources(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -76,12 +76,12 @@ func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
 		if listener != nil {
 			_ = listener.Close() // err says what matters
 		}
-		return nil, err
+		return nil, errors.Join(err, sources.close())
 	}
 	stop := serve(rpc.NewServer(joined), listener, cfg)
 	return &Node{addr: listener.Addr().String(), ready: joined.Ready, close: sync.OnceValue(func() error {
 		joined.Drain()
-		return errors.Join(stop(), joined.Close())
+		return errors.Join(stop(), joined.Close(), sources.close())
 	})}, nil
 }
 

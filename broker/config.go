@@ -39,6 +39,11 @@ type Config struct {
 	// addresses. Only Listen and Logger apply to it.
 	Proxy []string
 
+	// Dedup is the URL of a Redis or PostgreSQL to index dedup IDs in, the same
+	// on every node. Default: each partition's own store. It can change at any
+	// restart, since the index is filled again from the journal.
+	Dedup string
+
 	// Listen is the address that clients connect to. Port 0 picks a free one.
 	// Default: 127.0.0.1:7450. There is no authentication and no TLS, so any
 	// other address must be on a network that you trust.

@@ -25,6 +25,8 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/cluster"
 	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/broker/internal/store/pebble"
+	"github.com/lanemq/lanemq/broker/internal/window"
+	pebblewindow "github.com/lanemq/lanemq/broker/internal/window/pebble"
 	"github.com/lanemq/lanemq/internal/testenv"
 )
 
@@ -50,7 +52,11 @@ func startOn(t *testing.T, s store.Store) *fixture {
 	cfg, err := Config{Dir: "unused", Listen: "127.0.0.1:0"}.checked()
 	require.NoError(t, err)
 	f := &fixture{t: t}
-	f.node, err = start(t.Context(), cfg, &sources{list: []cluster.Source{{Open: func(context.Context) (store.Store, error) { return s, nil }}}})
+	ids, err := pebblewindow.Open(vfs.NewMem(), windowDir, cfg.Logger)
+	require.NoError(t, err)
+	f.node, err = start(t.Context(), cfg, &sources{windows: []window.Store{ids}, list: []cluster.Source{{
+		Open: func(context.Context) (store.Store, error) { return s, nil }, Window: func() window.Store { return ids },
+	}}})
 	require.NoError(t, err)
 	f.client, err = lanemq.NewClient(lanemq.Config{Addrs: []string{f.node.Addr()}, Timeout: patience})
 	require.NoError(t, err)

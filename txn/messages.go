@@ -58,7 +58,7 @@ func (m *Messages) add(message lanemq.Message) error {
 	if err := message.Validate(); err != nil {
 		return err
 	}
-	m.bytes += len(message.ID) + len(message.Key) + len(message.SubKey) + len(message.Payload)
+	m.bytes += len(message.ID) + len(message.Key) + len(message.SubKey) + len(message.DedupID) + len(message.Payload)
 	for name, value := range message.Metadata {
 		m.bytes += len(name) + len(value)
 	}

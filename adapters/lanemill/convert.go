@@ -14,8 +14,9 @@ const (
 	MetadataKey = "lanemq_key"
 	// MetadataSubKey is a finer part of the key. See [lanemq.Message].
 	MetadataSubKey = "lanemq_sub_key"
-
-	metadataDedupID = "lanemq_dedup_id"
+	// MetadataDedupID has the broker store a message once for its key within the
+	// topic's window. Handlers never see it, so a message that is requeued is stored.
+	MetadataDedupID = "lanemq_dedup_id"
 )
 
 // sharedKey puts keyless messages in one lane. It is stored, so it cannot change.
@@ -37,10 +38,7 @@ func (c converter) toLaneMQ(topic string, msg *message.Message) (lanemq.Message,
 	if msg == nil {
 		return lanemq.Message{}, invalidf("the message is nil")
 	}
-	if msg.Metadata[metadataDedupID] != "" {
-		return lanemq.Message{}, invalidf("message %q sets %s, but the broker has no dedup window; use the inbox",
-			msg.UUID, metadataDedupID)
-	}
+	dedupID, hasDedupID := msg.Metadata[MetadataDedupID]
 	key, hasKey := msg.Metadata[MetadataKey]
 	subKey, hasSubKey := msg.Metadata[MetadataSubKey]
 	if key == "" && subKey == "" && c.key != nil {
@@ -54,17 +52,19 @@ func (c converter) toLaneMQ(topic string, msg *message.Message) (lanemq.Message,
 		key = sharedKey
 	}
 	metadata := msg.Metadata
-	if hasKey || hasSubKey {
+	if hasKey || hasSubKey || hasDedupID {
 		metadata = withoutKeys(metadata)
 	}
-	return lanemq.Message{Topic: topic, ID: msg.UUID, Key: key, SubKey: subKey, Metadata: metadata, Payload: msg.Payload}, nil
+	return lanemq.Message{
+		Topic: topic, ID: msg.UUID, Key: key, SubKey: subKey, DedupID: dedupID, Metadata: metadata, Payload: msg.Payload,
+	}, nil
 }
 
-// withoutKeys copies what else the metadata holds, so that keys are stored once.
+// withoutKeys copies what else the metadata holds, so that keys and the dedup ID are stored once.
 func withoutKeys(metadata message.Metadata) message.Metadata {
 	var rest message.Metadata
 	for name, value := range metadata {
-		if name == MetadataKey || name == MetadataSubKey {
+		if name == MetadataKey || name == MetadataSubKey || name == MetadataDedupID {
 			continue
 		}
 		if rest == nil {
@@ -87,7 +87,7 @@ func toWatermill(d *lanemq.Delivery) *message.Message {
 		// Other clients may have set these names, which would steer a requeue.
 		delete(d.Metadata, MetadataKey)
 		delete(d.Metadata, MetadataSubKey)
-		delete(d.Metadata, metadataDedupID)
+		delete(d.Metadata, MetadataDedupID)
 		msg.Metadata = d.Metadata
 	}
 	if d.Key != "" {

@@ -85,7 +85,7 @@ func TestOneBadMessageKeepsAWholePublishBack(t *testing.T) {
 		Key: func(string, *message.Message) (string, string, error) { return "", "", errNoKey },
 	})
 	deduplicated := laneMessage("bad", "uk", "")
-	deduplicated.Metadata.Set("lanemq_dedup_id", "1")
+	deduplicated.Metadata.Set("lanemq_dedup_id", "\x00")
 	large := laneMessage("bad", "uk", "")
 	large.Payload = make([]byte, lanemq.MaxPayloadBytes+1)
 	cancelled := laneMessage("bad", "uk", "")
@@ -97,7 +97,7 @@ func TestOneBadMessageKeepsAWholePublishBack(t *testing.T) {
 		msg  *message.Message
 		want error
 	}{
-		"lanemq_dedup_id":    {deduplicated, lanemq.ErrInvalid},
+		"dedup ID":           {deduplicated, lanemq.ErrInvalid},
 		"sub-key and no key": {laneMessage("bad", "", "7"), lanemq.ErrInvalid},
 		"nil":                {nil, lanemq.ErrInvalid},
 		"payload":            {large, lanemq.ErrTooLarge},

@@ -111,8 +111,13 @@ func (p *period) String() string {
 
 func (p *period) Set(text string) error {
 	d, err := time.ParseDuration(text)
+	if digits, ok := strings.CutSuffix(text, "d"); ok {
+		var days uint64
+		days, err = strconv.ParseUint(digits, 10, 16)
+		d = time.Duration(days) * 24 * time.Hour
+	}
 	if err != nil || d <= 0 {
-		return errors.New("expected a duration above zero, such as 500ms, 10s or 72h")
+		return errors.New("expected a duration above zero, such as 500ms, 10s, 72h or 30d")
 	}
 	*p = period(d)
 	return nil

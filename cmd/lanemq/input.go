@@ -22,20 +22,23 @@ const (
 
 // lineFormat says how a line becomes a message.
 type lineFormat struct {
-	topic, keyField, subKeyField string
+	topic, keyField, subKeyField, dedupField string
 }
 
 func (f lineFormat) message(line []byte) (lanemq.Message, error) {
 	m := lanemq.Message{Topic: f.topic, Payload: line}
-	if f.keyField == "" {
+	if f.keyField == "" && f.dedupField == "" {
 		return m, nil
 	}
 	object, err := jsonl.ParseObject(line)
-	if err == nil {
+	if err == nil && f.keyField != "" {
 		m.Key, err = object.Text(f.keyField)
 	}
 	if err == nil && f.subKeyField != "" {
 		m.SubKey, err = object.Text(f.subKeyField)
+	}
+	if err == nil && f.dedupField != "" {
+		m.DedupID, err = object.Text(f.dedupField)
 	}
 	if err != nil {
 		return m, err

@@ -35,7 +35,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
 	}
 	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
-		topicCommand(), clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
+		topicCommand(), domainCommand(), clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

@@ -10,12 +10,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/backoff"
 )
 
 // interruptGrace is how long an interrupted command waits for the work in hand.
 const interruptGrace = 3 * time.Second
 
-var errInterrupted = errors.New("interrupted")
+var (
+	errInterrupted = errors.New("interrupted")
+	resendBackoff  = backoff.Policy{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+)
 
 func publishCommand() *cobra.Command {
 	var broker clientFlags
@@ -24,7 +28,7 @@ func publishCommand() *cobra.Command {
 		Use:   "publish TOPIC [flags] < FILE",
 		Short: "Publish each line of standard input as one message",
 		Long: "Publish each line of standard input, unchanged, as one message. Blank lines are left out.\n" +
-			"With --key-field each line must be a JSON object. It exits 0 only when every line is stored.",
+			"With a field flag each line must be a JSON object. It exits 0 only when every line is stored or a duplicate.",
 		Example: "  lanemq publish orders --key-field market --sub-key-field order < orders.jsonl",
 		Args:    oneTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -39,6 +43,7 @@ func publishCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.StringVar(&format.keyField, "key-field", "", "the JSON `FIELD` that holds each line's key")
 	flags.StringVar(&format.subKeyField, "sub-key-field", "", "the JSON `FIELD` that holds each line's sub-key")
+	flags.StringVar(&format.dedupField, "dedup-field", "", "the JSON `FIELD` that holds each line's dedup ID")
 	broker.register(flags)
 	return cmd
 }
@@ -59,7 +64,7 @@ func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin i
 		fmt.Fprintln(stderr, "Type one message a line. Ctrl-D ends.")
 		screen = io.Discard // progress would overwrite the typing
 	}
-	p := publisher{producer: producer, progress: startProgress(screen, "stored", broker.addrs)}
+	p := publisher{producer: producer, timeout: broker.timeout, tally: tally{deduplicated: format.dedupField != ""}, progress: startProgress(screen, "stored", broker.addrs)}
 	reading, stopReading := context.WithCancel(ctx)
 	defer stopReading()
 	err = p.publishAll(ctx, readInput(reading, stdin, format))
@@ -67,7 +72,7 @@ func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin i
 	if err != nil {
 		return fmt.Errorf("%w; %v", broker.explain(err), p.tally)
 	}
-	fmt.Fprintf(stderr, "%s stored\n", messages(p.tally.stored))
+	fmt.Fprintln(stderr, p.tally.counts())
 	return nil
 }
 
@@ -75,6 +80,7 @@ func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin i
 // that failed, and the user can go on from there.
 type publisher struct {
 	producer *lanemq.Producer
+	timeout  time.Duration
 	progress *progress
 	tally    tally
 }
@@ -102,17 +108,42 @@ func (p *publisher) publishAll(ctx context.Context, in *input) error {
 
 func (p *publisher) publishBatch(ctx context.Context, b batch) error {
 	answered := p.progress.waitForBroker()
-	acks, _ := p.producer.Publish(ctx, b.messages...) // each ack has its own error
+	acks := p.send(ctx, b.messages)
 	answered()
 	var first error
 	for i, ack := range acks {
-		p.tally.add(b.lines[i], ack.Err)
+		p.tally.add(b.lines[i], ack)
 		if ack.Err != nil && first == nil {
 			first = fmt.Errorf("line %d: %w", b.lines[i], ack.Err)
 		}
 	}
-	p.progress.count.Store(p.tally.stored)
+	p.progress.count.Store(p.tally.stored + p.tally.duplicates)
 	return first
+}
+
+// send tries again, until the timeout, while the broker cannot tell what is a
+// duplicate. The producer rides out everything else.
+func (p *publisher) send(ctx context.Context, messages []lanemq.Message) []lanemq.Ack {
+	deadline := time.Now().Add(p.timeout)
+	acks, _ := p.producer.Publish(ctx, messages...) // each ack has its own error
+	for failures := 1; ; failures++ {
+		var failed []int
+		var again []lanemq.Message
+		for i, ack := range acks {
+			if errors.Is(ack.Err, lanemq.ErrUnavailable) && lanemq.Retryable(ack.Err) || errors.Is(ack.Err, lanemq.ErrKeyPaused) {
+				failed, again = append(failed, i), append(again, messages[i])
+			} else if ack.Err != nil {
+				return acks
+			}
+		}
+		if len(failed) == 0 || !resendBackoff.Wait(ctx, failures) || time.Now().After(deadline) {
+			return acks
+		}
+		answers, _ := p.producer.Publish(ctx, again...)
+		for n, i := range failed {
+			acks[i] = answers[n]
+		}
+	}
 }
 
 // withGrace returns a context that ends some time after ctx does.
@@ -123,51 +154,4 @@ func withGrace(ctx context.Context, grace time.Duration) (context.Context, conte
 		stop()
 		cancel()
 	}
-}
-
-// tally is what became of the lines that were sent.
-type tally struct {
-	stored, unknown int64
-	// through is the last line with no failure before it. stragglers were
-	// stored after a failure, in its batch.
-	through    int
-	stragglers int64
-	failed     bool
-}
-
-func (t *tally) add(line int, err error) {
-	switch {
-	case errors.Is(err, lanemq.ErrUnknownOutcome):
-		t.failed = true
-		t.unknown++
-	case err != nil:
-		t.failed = true
-	case t.failed:
-		t.stored++
-		t.stragglers++
-	default:
-		t.stored++
-		t.through = line
-	}
-}
-
-func (t tally) String() string {
-	text := messages(t.stored) + " stored"
-	switch {
-	case t.stragglers > 0:
-		text += fmt.Sprintf(" (%d of them from after the line that failed)", t.stragglers)
-	case t.stored > 0:
-		text += fmt.Sprintf(" (through line %d)", t.through)
-	}
-	if t.unknown > 0 {
-		text += fmt.Sprintf(", and %d more may have been", t.unknown)
-	}
-	return text
-}
-
-func messages(n int64) string {
-	if n == 1 {
-		return "1 message"
-	}
-	return fmt.Sprintf("%d messages", n)
 }

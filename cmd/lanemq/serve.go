@@ -21,6 +21,7 @@ import (
 // flagNames rewords the broker's refusal of a setting in the user's terms.
 var flagNames = strings.NewReplacer(
 	"broker: Config.Advertise", "--advertise",
+	"broker: Config.Dedup", "--dedup",
 	"broker: Config.NodeLease", "--node-lease",
 	"broker: Config.Proxy", "--proxy",
 	"broker: Config.Schema", "--store-schema",
@@ -68,6 +69,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&cfg.Dir, "data", "./lanemq-data", "the `DIR` for a single node's data, made if it is missing")
 	flags.Var(&f.stores, "store", "a PostgreSQL `URL` to run a cluster on; repeat it for more, with the same one first on every node")
 	flags.StringVar(&f.proxy, "proxy", "", "own nothing, and forward to the broker at these `ADDRS`, with commas between them")
+	flags.StringVar(&cfg.Dedup, "dedup", "", "the Redis or PostgreSQL `URL` to index dedup IDs in (default: the node's own store)")
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
 	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for /healthz and /readyz, or \"\" for none")
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
@@ -89,6 +91,8 @@ func (f *serveFlags) config(flags *pflag.FlagSet) (broker.Config, error) {
 		return cfg, err
 	}
 	switch {
+	case strayAt.MatchString(cfg.Dedup):
+		return cfg, errors.New("--dedup has a misplaced @; in a user or password, write @ as %40 and / as %2F")
 	case flags.Changed("store"):
 		cfg.Dir, cfg.Stores = "", f.stores
 		return cfg, f.stores.check()
@@ -116,7 +120,7 @@ func checkMix(flags *pflag.FlagSet) error {
 	if idle := given("advertise", "store-schema", "node-lease"); len(idle) > 0 && !flags.Changed("store") {
 		return fmt.Errorf("--%s needs --store", idle[0])
 	}
-	idle := given("retention", "retention-bytes", "max-backlog", "cache-bytes", "check-after", "max-check-interval")
+	idle := given("dedup", "retention", "retention-bytes", "max-backlog", "cache-bytes", "check-after", "max-check-interval")
 	if len(idle) > 0 && flags.Changed("proxy") {
 		return fmt.Errorf("--%s does not apply to a proxy; set it on the nodes", idle[0])
 	}

@@ -60,7 +60,7 @@ func isURL(text string) bool {
 var (
 	// strayAt matches a URL in which part of the password would be taken for
 	// the host or database, and so be logged.
-	strayAt = regexp.MustCompile(`^postgres(ql)?://[^@/]*[@/][^?]*@`)
+	strayAt = regexp.MustCompile(`^[a-z+]+://[^@/]*[@/][^?]*@`)
 
 	urlPassword     = regexp.MustCompile(`(://[^\s:/@]*:)\S*@`)
 	keywordPassword = regexp.MustCompile(`(?i)(password\s*=\s*)('(\\.|[^'\\])*'|\S+)`)

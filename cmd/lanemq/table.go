@@ -51,9 +51,4 @@ func inert(text string) string {
 	return shown.String()
 }
 
-func partitions(n int) string {
-	if n == 1 {
-		return "1 partition"
-	}
-	return fmt.Sprintf("%d partitions", n)
-}
+func partitions(n int) string { return counted(int64(n), "partition") }

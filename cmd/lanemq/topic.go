@@ -11,7 +11,8 @@ import (
 )
 
 func topicCommand() *cobra.Command {
-	return commandGroup("topic", "Create, list and delete topics", topicCreateCommand(), topicListCommand(), topicDeleteCommand())
+	return commandGroup("topic", "Create, list, change and delete topics",
+		topicCreateCommand(), topicListCommand(), topicSetCommand(), topicDeleteCommand())
 }
 
 func topicCreateCommand() *cobra.Command {
@@ -36,6 +37,8 @@ func topicCreateCommand() *cobra.Command {
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(newAmount(&cfg.Partitions, 1), "partitions", "how many partitions spread its writes over nodes and stores")
+	cmd.Flags().BoolVar(&cfg.Spread, "spread", false, "route by key and sub-key together, so that one key uses every partition; refuses barriers")
+	registerSettings(cmd.Flags(), &cfg.Settings)
 	broker.register(cmd.Flags())
 	return cmd
 }
@@ -61,9 +64,10 @@ func topicListCommand() *cobra.Command {
 }
 
 func printTopics(w io.Writer, topics []lanemq.TopicInfo) error {
-	rows := newTable("TOPIC", "PARTITIONS", "WITHOUT PRIMARY")
+	rows := newTable("TOPIC", "PARTITIONS", "WITHOUT PRIMARY", "SPREAD", "DEDUP WINDOW")
 	for _, topic := range topics {
-		rows.add(topic.Name, len(topic.Partitions), withoutPrimary(topic))
+		rows.add(topic.Name, len(topic.Partitions), withoutPrimary(topic), topic.Spread,
+			showSetting(topic.Settings.DedupWindow, topic.Effective.DedupWindow))
 	}
 	return rows.print(w)
 }

@@ -20,11 +20,11 @@ func TestTopicsAreCreatedListedAndDeleted(t *testing.T) {
 	}
 	execute(t, "", "topic", "create", "orders").fails(t, "already exists")
 	execute(t, "", "topic", "create", "wide", "--partitions", "257").fails(t, "from 1 to 256")
-	execute(t, "", "topic", "create", "lane://shop/stock").succeeds(t)
+	execute(t, "", "topic", "create", "lane://shop/stock", "--spread", "--dedup-window", "2d").succeeds(t)
 	require.Equal(t, ""+
-		"TOPIC              PARTITIONS  WITHOUT PRIMARY\n"+
-		"orders             12          0\n"+
-		"lane://shop/stock  1           0\n",
+		"TOPIC              PARTITIONS  WITHOUT PRIMARY  SPREAD  DEDUP WINDOW\n"+
+		"orders             12          0                false   24h0m0s (inherited)\n"+
+		"lane://shop/stock  1           0                true    48h0m0s\n",
 		execute(t, "", "topic", "list").succeeds(t))
 
 	execute(t, "a\n", "publish", "orders").succeeds(t)
@@ -74,4 +74,37 @@ func TestPublishAndConsumeOnSeveralPartitions(t *testing.T) {
 
 	execute(t, "a\nb\nc\n", "publish", "t", "--addr", addr).succeeds(t)
 	require.ElementsMatch(t, []string{"a", "b", "c"}, strings.Fields(consumeInto(t, nil, addr, "--count", "3").succeeds(t)))
+}
+
+func TestDedupWindowIsInheritedFromTierAndDomain(t *testing.T) {
+	t.Setenv("LANEMQ_ADDR", brokertest.Start(t, broker.Config{}).Addr())
+	const topic = "lane://shop~dev/orders"
+	execute(t, "", "topic", "set", topic, "--dedup-window", "1h").fails(t, "not found")
+	execute(t, "", "topic", "create", topic).succeeds(t)
+	for _, step := range [][4]string{
+		{"domain", "shop", "30d", "720h0m0s (inherited)"},
+		{"domain", "shop~dev", "5s", "5s (inherited)"},
+		{"topic", topic, "1m", "1m0s"},
+		{"topic", topic, "inherit", "5s (inherited)"},
+		{"domain", "shop~dev", "inherit", "720h0m0s (inherited)"},
+	} {
+		execute(t, "", step[0], "set", step[1], "--dedup-window", step[2]).succeeds(t)
+		require.Contains(t, execute(t, "", "topic", "list").succeeds(t), "  "+step[3]+"\n")
+	}
+	require.Contains(t, execute(t, "", "domain", "show", "default").succeeds(t), "24h0m0s (inherited)")
+	execute(t, "", "domain", "set", "shop", "--dedup-window", "31d").fails(t, "from 1 second to 30 days")
+	execute(t, "", "domain", "set", "shop", "--dedup-window", "999ms").fails(t, "from 1 second to 30 days")
+	execute(t, "", "domain", "set", "shop").fails(t, "--dedup-window")
+	execute(t, "", "domain", "show", "a/b").fails(t, "domain")
+}
+
+func TestPublishCountsStoredAndDuplicateLines(t *testing.T) {
+	t.Setenv("LANEMQ_ADDR", brokertest.Start(t, broker.Config{}).Addr())
+	const lines = `{"n":1}` + "\n" + `{"n":2}` + "\n" + `{"n":"1"}` + "\n"
+	for _, want := range []string{"2 messages stored, 1 duplicate\n", "0 messages stored, 3 duplicates\n"} {
+		c := execute(t, lines, "publish", "t", "--dedup-field", "n")
+		c.succeeds(t)
+		require.Equal(t, want, c.stderr.String())
+	}
+	execute(t, lines+"{}", "publish", "t", "--dedup-field", "n").fails(t, "line 4", `"n" is missing`, "3 duplicates (through line 3)")
 }

@@ -526,8 +526,12 @@ type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Tells it from earlier and later topics of its name.
-	Id            uint64       `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	Partitions    []*Placement `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Id         uint64       `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	Partitions []*Placement `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Spread     bool         `protobuf:"varint,4,opt,name=spread,proto3" json:"spread,omitempty"`
+	// Its own settings, and those that hold once the inherited are filled in.
+	Settings      *Settings `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	Effective     *Settings `protobuf:"bytes,6,opt,name=effective,proto3" json:"effective,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -583,6 +587,74 @@ func (x *Topic) GetPartitions() []*Placement {
 	return nil
 }
 
+func (x *Topic) GetSpread() bool {
+	if x != nil {
+		return x.Spread
+	}
+	return false
+}
+
+func (x *Topic) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *Topic) GetEffective() *Settings {
+	if x != nil {
+		return x.Effective
+	}
+	return nil
+}
+
+// Settings can change at any time. One that is zero is inherited: by a topic
+// from its tier, by a tier from its domain, and by a domain from the default.
+type Settings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From a second to 30 days. Default: a day.
+	DedupWindowMs uint64 `protobuf:"varint,1,opt,name=dedup_window_ms,json=dedupWindowMs,proto3" json:"dedup_window_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Settings) Reset() {
+	*x = Settings{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Settings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Settings) ProtoMessage() {}
+
+func (x *Settings) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Settings.ProtoReflect.Descriptor instead.
+func (*Settings) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Settings) GetDedupWindowMs() uint64 {
+	if x != nil {
+		return x.DedupWindowMs
+	}
+	return 0
+}
+
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty while the partition has no primary.
@@ -594,7 +666,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +678,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +691,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Placement) GetNode() []byte {
@@ -640,14 +712,17 @@ type CreateTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// From 1 to 256.
-	Partitions    uint32 `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	Partitions uint32 `protobuf:"varint,2,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// Routes by key and sub-key together, and refuses barriers and strict groups.
+	Spread        bool      `protobuf:"varint,3,opt,name=spread,proto3" json:"spread,omitempty"`
+	Settings      *Settings `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateTopicRequest) Reset() {
 	*x = CreateTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +734,7 @@ func (x *CreateTopicRequest) String() string {
 func (*CreateTopicRequest) ProtoMessage() {}
 
 func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +747,7 @@ func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicRequest.ProtoReflect.Descriptor instead.
 func (*CreateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateTopicRequest) GetTopic() string {
@@ -689,6 +764,20 @@ func (x *CreateTopicRequest) GetPartitions() uint32 {
 	return 0
 }
 
+func (x *CreateTopicRequest) GetSpread() bool {
+	if x != nil {
+		return x.Spread
+	}
+	return false
+}
+
+func (x *CreateTopicRequest) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
 type CreateTopicResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -697,7 +786,7 @@ type CreateTopicResponse struct {
 
 func (x *CreateTopicResponse) Reset() {
 	*x = CreateTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +798,7 @@ func (x *CreateTopicResponse) String() string {
 func (*CreateTopicResponse) ProtoMessage() {}
 
 func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +811,281 @@ func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicResponse.ProtoReflect.Descriptor instead.
 func (*CreateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+type ConfigureTopicRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Settings      *Settings              `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigureTopicRequest) Reset() {
+	*x = ConfigureTopicRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigureTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigureTopicRequest) ProtoMessage() {}
+
+func (x *ConfigureTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigureTopicRequest.ProtoReflect.Descriptor instead.
+func (*ConfigureTopicRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ConfigureTopicRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ConfigureTopicRequest) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type ConfigureTopicResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigureTopicResponse) Reset() {
+	*x = ConfigureTopicResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigureTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigureTopicResponse) ProtoMessage() {}
+
+func (x *ConfigureTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigureTopicResponse.ProtoReflect.Descriptor instead.
+func (*ConfigureTopicResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+type ConfigureDomainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "shop" or "shop~dev".
+	Domain        string    `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	Settings      *Settings `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigureDomainRequest) Reset() {
+	*x = ConfigureDomainRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigureDomainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigureDomainRequest) ProtoMessage() {}
+
+func (x *ConfigureDomainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigureDomainRequest.ProtoReflect.Descriptor instead.
+func (*ConfigureDomainRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ConfigureDomainRequest) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *ConfigureDomainRequest) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type ConfigureDomainResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigureDomainResponse) Reset() {
+	*x = ConfigureDomainResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigureDomainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigureDomainResponse) ProtoMessage() {}
+
+func (x *ConfigureDomainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigureDomainResponse.ProtoReflect.Descriptor instead.
+func (*ConfigureDomainResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+type DescribeDomainRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Domain        string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeDomainRequest) Reset() {
+	*x = DescribeDomainRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeDomainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeDomainRequest) ProtoMessage() {}
+
+func (x *DescribeDomainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeDomainRequest.ProtoReflect.Descriptor instead.
+func (*DescribeDomainRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DescribeDomainRequest) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+type DescribeDomainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Topic.
+	Settings      *Settings `protobuf:"bytes,1,opt,name=settings,proto3" json:"settings,omitempty"`
+	Effective     *Settings `protobuf:"bytes,2,opt,name=effective,proto3" json:"effective,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeDomainResponse) Reset() {
+	*x = DescribeDomainResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeDomainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeDomainResponse) ProtoMessage() {}
+
+func (x *DescribeDomainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeDomainResponse.ProtoReflect.Descriptor instead.
+func (*DescribeDomainResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DescribeDomainResponse) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *DescribeDomainResponse) GetEffective() *Settings {
+	if x != nil {
+		return x.Effective
+	}
+	return nil
 }
 
 type ListTopicsRequest struct {
@@ -735,7 +1098,7 @@ type ListTopicsRequest struct {
 
 func (x *ListTopicsRequest) Reset() {
 	*x = ListTopicsRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +1110,7 @@ func (x *ListTopicsRequest) String() string {
 func (*ListTopicsRequest) ProtoMessage() {}
 
 func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +1123,7 @@ func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsRequest.ProtoReflect.Descriptor instead.
 func (*ListTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListTopicsRequest) GetAfter() string {
@@ -780,7 +1143,7 @@ type ListTopicsResponse struct {
 
 func (x *ListTopicsResponse) Reset() {
 	*x = ListTopicsResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +1155,7 @@ func (x *ListTopicsResponse) String() string {
 func (*ListTopicsResponse) ProtoMessage() {}
 
 func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +1168,7 @@ func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsResponse.ProtoReflect.Descriptor instead.
 func (*ListTopicsResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListTopicsResponse) GetTopics() []*Topic {
@@ -826,7 +1189,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +1201,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +1214,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteTopicRequest) GetTopic() string {
@@ -876,7 +1239,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1251,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1264,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type DescribeTopicRequest struct {
@@ -913,7 +1276,7 @@ type DescribeTopicRequest struct {
 
 func (x *DescribeTopicRequest) Reset() {
 	*x = DescribeTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +1288,7 @@ func (x *DescribeTopicRequest) String() string {
 func (*DescribeTopicRequest) ProtoMessage() {}
 
 func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1301,7 @@ func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicRequest.ProtoReflect.Descriptor instead.
 func (*DescribeTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DescribeTopicRequest) GetTopic() string {
@@ -957,7 +1320,7 @@ type DescribeTopicResponse struct {
 
 func (x *DescribeTopicResponse) Reset() {
 	*x = DescribeTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1332,7 @@ func (x *DescribeTopicResponse) String() string {
 func (*DescribeTopicResponse) ProtoMessage() {}
 
 func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1345,7 @@ func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicResponse.ProtoReflect.Descriptor instead.
 func (*DescribeTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DescribeTopicResponse) GetPartitions() []*PartitionStatus {
@@ -1001,7 +1364,7 @@ type DescribePartitionRequest struct {
 
 func (x *DescribePartitionRequest) Reset() {
 	*x = DescribePartitionRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1376,7 @@ func (x *DescribePartitionRequest) String() string {
 func (*DescribePartitionRequest) ProtoMessage() {}
 
 func (x *DescribePartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1389,7 @@ func (x *DescribePartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribePartitionRequest.ProtoReflect.Descriptor instead.
 func (*DescribePartitionRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DescribePartitionRequest) GetPartition() *Partition {
@@ -1045,7 +1408,7 @@ type DescribePartitionResponse struct {
 
 func (x *DescribePartitionResponse) Reset() {
 	*x = DescribePartitionResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1420,7 @@ func (x *DescribePartitionResponse) String() string {
 func (*DescribePartitionResponse) ProtoMessage() {}
 
 func (x *DescribePartitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1433,7 @@ func (x *DescribePartitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribePartitionResponse.ProtoReflect.Descriptor instead.
 func (*DescribePartitionResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DescribePartitionResponse) GetStatus() *PartitionStatus {
@@ -1096,7 +1459,7 @@ type PartitionStatus struct {
 
 func (x *PartitionStatus) Reset() {
 	*x = PartitionStatus{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1471,7 @@ func (x *PartitionStatus) String() string {
 func (*PartitionStatus) ProtoMessage() {}
 
 func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1484,7 @@ func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionStatus.ProtoReflect.Descriptor instead.
 func (*PartitionStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PartitionStatus) GetNextOffset() uint64 {
@@ -1173,7 +1536,7 @@ type GroupStatus struct {
 
 func (x *GroupStatus) Reset() {
 	*x = GroupStatus{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1548,7 @@ func (x *GroupStatus) String() string {
 func (*GroupStatus) ProtoMessage() {}
 
 func (x *GroupStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1561,7 @@ func (x *GroupStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupStatus.ProtoReflect.Descriptor instead.
 func (*GroupStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GroupStatus) GetName() string {
@@ -1268,22 +1631,42 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x06create\x18\x02 \x01(\bR\x06create\"x\n" +
 	"\x13LocateTopicResponse\x12&\n" +
 	"\x05topic\x18\x01 \x01(\v2\x10.lanemq.v1.TopicR\x05topic\x129\n" +
-	"\x06broker\x18\x02 \x01(\v2!.lanemq.v1.DescribeBrokerResponseR\x06broker\"a\n" +
+	"\x06broker\x18\x02 \x01(\v2!.lanemq.v1.DescribeBrokerResponseR\x06broker\"\xdd\x01\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x124\n" +
 	"\n" +
 	"partitions\x18\x03 \x03(\v2\x14.lanemq.v1.PlacementR\n" +
-	"partitions\"5\n" +
+	"partitions\x12\x16\n" +
+	"\x06spread\x18\x04 \x01(\bR\x06spread\x12/\n" +
+	"\bsettings\x18\x05 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\x121\n" +
+	"\teffective\x18\x06 \x01(\v2\x13.lanemq.v1.SettingsR\teffective\"2\n" +
+	"\bSettings\x12&\n" +
+	"\x0fdedup_window_ms\x18\x01 \x01(\x04R\rdedupWindowMs\"5\n" +
 	"\tPlacement\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\fR\x04node\x12\x14\n" +
-	"\x05store\x18\x02 \x01(\fR\x05store\"J\n" +
+	"\x05store\x18\x02 \x01(\fR\x05store\"\x93\x01\n" +
 	"\x12CreateTopicRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x02 \x01(\rR\n" +
-	"partitions\"\x15\n" +
-	"\x13CreateTopicResponse\")\n" +
+	"partitions\x12\x16\n" +
+	"\x06spread\x18\x03 \x01(\bR\x06spread\x12/\n" +
+	"\bsettings\x18\x04 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\"\x15\n" +
+	"\x13CreateTopicResponse\"^\n" +
+	"\x15ConfigureTopicRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12/\n" +
+	"\bsettings\x18\x02 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\"\x18\n" +
+	"\x16ConfigureTopicResponse\"a\n" +
+	"\x16ConfigureDomainRequest\x12\x16\n" +
+	"\x06domain\x18\x01 \x01(\tR\x06domain\x12/\n" +
+	"\bsettings\x18\x02 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\"\x19\n" +
+	"\x17ConfigureDomainResponse\"/\n" +
+	"\x15DescribeDomainRequest\x12\x16\n" +
+	"\x06domain\x18\x01 \x01(\tR\x06domain\"|\n" +
+	"\x16DescribeDomainResponse\x12/\n" +
+	"\bsettings\x18\x01 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\x121\n" +
+	"\teffective\x18\x02 \x01(\v2\x13.lanemq.v1.SettingsR\teffective\")\n" +
 	"\x11ListTopicsRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\">\n" +
 	"\x12ListTopicsResponse\x12(\n" +
@@ -1313,12 +1696,15 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x18\n" +
 	"\afailing\x18\x03 \x01(\x04R\afailing\x12\x1c\n" +
-	"\tconsumers\x18\x04 \x01(\rR\tconsumers2\xa8\x05\n" +
+	"\tconsumers\x18\x04 \x01(\rR\tconsumers2\xb0\a\n" +
 	"\fAdminService\x12U\n" +
 	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12X\n" +
 	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12L\n" +
 	"\vLocateTopic\x12\x1d.lanemq.v1.LocateTopicRequest\x1a\x1e.lanemq.v1.LocateTopicResponse\x12L\n" +
-	"\vCreateTopic\x12\x1d.lanemq.v1.CreateTopicRequest\x1a\x1e.lanemq.v1.CreateTopicResponse\x12I\n" +
+	"\vCreateTopic\x12\x1d.lanemq.v1.CreateTopicRequest\x1a\x1e.lanemq.v1.CreateTopicResponse\x12U\n" +
+	"\x0eConfigureTopic\x12 .lanemq.v1.ConfigureTopicRequest\x1a!.lanemq.v1.ConfigureTopicResponse\x12X\n" +
+	"\x0fConfigureDomain\x12!.lanemq.v1.ConfigureDomainRequest\x1a\".lanemq.v1.ConfigureDomainResponse\x12U\n" +
+	"\x0eDescribeDomain\x12 .lanemq.v1.DescribeDomainRequest\x1a!.lanemq.v1.DescribeDomainResponse\x12I\n" +
 	"\n" +
 	"ListTopics\x12\x1c.lanemq.v1.ListTopicsRequest\x1a\x1d.lanemq.v1.ListTopicsResponse\x12L\n" +
 	"\vDeleteTopic\x12\x1d.lanemq.v1.DeleteTopicRequest\x1a\x1e.lanemq.v1.DeleteTopicResponse\x12R\n" +
@@ -1337,7 +1723,7 @@ func file_lanemq_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lanemq_v1_admin_proto_rawDescData
 }
 
-var file_lanemq_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_lanemq_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*DescribeBrokerRequest)(nil),     // 0: lanemq.v1.DescribeBrokerRequest
 	(*DescribeBrokerResponse)(nil),    // 1: lanemq.v1.DescribeBrokerResponse
@@ -1349,20 +1735,27 @@ var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*LocateTopicRequest)(nil),        // 7: lanemq.v1.LocateTopicRequest
 	(*LocateTopicResponse)(nil),       // 8: lanemq.v1.LocateTopicResponse
 	(*Topic)(nil),                     // 9: lanemq.v1.Topic
-	(*Placement)(nil),                 // 10: lanemq.v1.Placement
-	(*CreateTopicRequest)(nil),        // 11: lanemq.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),       // 12: lanemq.v1.CreateTopicResponse
-	(*ListTopicsRequest)(nil),         // 13: lanemq.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),        // 14: lanemq.v1.ListTopicsResponse
-	(*DeleteTopicRequest)(nil),        // 15: lanemq.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),       // 16: lanemq.v1.DeleteTopicResponse
-	(*DescribeTopicRequest)(nil),      // 17: lanemq.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil),     // 18: lanemq.v1.DescribeTopicResponse
-	(*DescribePartitionRequest)(nil),  // 19: lanemq.v1.DescribePartitionRequest
-	(*DescribePartitionResponse)(nil), // 20: lanemq.v1.DescribePartitionResponse
-	(*PartitionStatus)(nil),           // 21: lanemq.v1.PartitionStatus
-	(*GroupStatus)(nil),               // 22: lanemq.v1.GroupStatus
-	(*Partition)(nil),                 // 23: lanemq.v1.Partition
+	(*Settings)(nil),                  // 10: lanemq.v1.Settings
+	(*Placement)(nil),                 // 11: lanemq.v1.Placement
+	(*CreateTopicRequest)(nil),        // 12: lanemq.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),       // 13: lanemq.v1.CreateTopicResponse
+	(*ConfigureTopicRequest)(nil),     // 14: lanemq.v1.ConfigureTopicRequest
+	(*ConfigureTopicResponse)(nil),    // 15: lanemq.v1.ConfigureTopicResponse
+	(*ConfigureDomainRequest)(nil),    // 16: lanemq.v1.ConfigureDomainRequest
+	(*ConfigureDomainResponse)(nil),   // 17: lanemq.v1.ConfigureDomainResponse
+	(*DescribeDomainRequest)(nil),     // 18: lanemq.v1.DescribeDomainRequest
+	(*DescribeDomainResponse)(nil),    // 19: lanemq.v1.DescribeDomainResponse
+	(*ListTopicsRequest)(nil),         // 20: lanemq.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),        // 21: lanemq.v1.ListTopicsResponse
+	(*DeleteTopicRequest)(nil),        // 22: lanemq.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),       // 23: lanemq.v1.DeleteTopicResponse
+	(*DescribeTopicRequest)(nil),      // 24: lanemq.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil),     // 25: lanemq.v1.DescribeTopicResponse
+	(*DescribePartitionRequest)(nil),  // 26: lanemq.v1.DescribePartitionRequest
+	(*DescribePartitionResponse)(nil), // 27: lanemq.v1.DescribePartitionResponse
+	(*PartitionStatus)(nil),           // 28: lanemq.v1.PartitionStatus
+	(*GroupStatus)(nil),               // 29: lanemq.v1.GroupStatus
+	(*Partition)(nil),                 // 30: lanemq.v1.Partition
 }
 var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lanemq.v1.DescribeBrokerResponse.nodes:type_name -> lanemq.v1.Node
@@ -1371,33 +1764,46 @@ var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 3: lanemq.v1.NodeStatus.node:type_name -> lanemq.v1.Node
 	9,  // 4: lanemq.v1.LocateTopicResponse.topic:type_name -> lanemq.v1.Topic
 	1,  // 5: lanemq.v1.LocateTopicResponse.broker:type_name -> lanemq.v1.DescribeBrokerResponse
-	10, // 6: lanemq.v1.Topic.partitions:type_name -> lanemq.v1.Placement
-	9,  // 7: lanemq.v1.ListTopicsResponse.topics:type_name -> lanemq.v1.Topic
-	21, // 8: lanemq.v1.DescribeTopicResponse.partitions:type_name -> lanemq.v1.PartitionStatus
-	23, // 9: lanemq.v1.DescribePartitionRequest.partition:type_name -> lanemq.v1.Partition
-	21, // 10: lanemq.v1.DescribePartitionResponse.status:type_name -> lanemq.v1.PartitionStatus
-	22, // 11: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
-	0,  // 12: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
-	3,  // 13: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
-	7,  // 14: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
-	11, // 15: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
-	13, // 16: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
-	15, // 17: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
-	17, // 18: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
-	19, // 19: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
-	1,  // 20: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
-	4,  // 21: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
-	8,  // 22: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
-	12, // 23: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
-	14, // 24: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
-	16, // 25: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
-	18, // 26: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
-	20, // 27: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
-	20, // [20:28] is the sub-list for method output_type
-	12, // [12:20] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 6: lanemq.v1.Topic.partitions:type_name -> lanemq.v1.Placement
+	10, // 7: lanemq.v1.Topic.settings:type_name -> lanemq.v1.Settings
+	10, // 8: lanemq.v1.Topic.effective:type_name -> lanemq.v1.Settings
+	10, // 9: lanemq.v1.CreateTopicRequest.settings:type_name -> lanemq.v1.Settings
+	10, // 10: lanemq.v1.ConfigureTopicRequest.settings:type_name -> lanemq.v1.Settings
+	10, // 11: lanemq.v1.ConfigureDomainRequest.settings:type_name -> lanemq.v1.Settings
+	10, // 12: lanemq.v1.DescribeDomainResponse.settings:type_name -> lanemq.v1.Settings
+	10, // 13: lanemq.v1.DescribeDomainResponse.effective:type_name -> lanemq.v1.Settings
+	9,  // 14: lanemq.v1.ListTopicsResponse.topics:type_name -> lanemq.v1.Topic
+	28, // 15: lanemq.v1.DescribeTopicResponse.partitions:type_name -> lanemq.v1.PartitionStatus
+	30, // 16: lanemq.v1.DescribePartitionRequest.partition:type_name -> lanemq.v1.Partition
+	28, // 17: lanemq.v1.DescribePartitionResponse.status:type_name -> lanemq.v1.PartitionStatus
+	29, // 18: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
+	0,  // 19: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
+	3,  // 20: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
+	7,  // 21: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
+	12, // 22: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
+	14, // 23: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
+	16, // 24: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
+	18, // 25: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
+	20, // 26: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
+	22, // 27: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
+	24, // 28: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
+	26, // 29: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
+	1,  // 30: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
+	4,  // 31: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
+	8,  // 32: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
+	13, // 33: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
+	15, // 34: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
+	17, // 35: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
+	19, // 36: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
+	21, // 37: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
+	23, // 38: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
+	25, // 39: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
+	27, // 40: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
+	30, // [30:41] is the sub-list for method output_type
+	19, // [19:30] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_admin_proto_init() }
@@ -1412,7 +1818,7 @@ func file_lanemq_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_admin_proto_rawDesc), len(file_lanemq_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,9 @@ const (
 	AdminService_DescribeCluster_FullMethodName   = "/lanemq.v1.AdminService/DescribeCluster"
 	AdminService_LocateTopic_FullMethodName       = "/lanemq.v1.AdminService/LocateTopic"
 	AdminService_CreateTopic_FullMethodName       = "/lanemq.v1.AdminService/CreateTopic"
+	AdminService_ConfigureTopic_FullMethodName    = "/lanemq.v1.AdminService/ConfigureTopic"
+	AdminService_ConfigureDomain_FullMethodName   = "/lanemq.v1.AdminService/ConfigureDomain"
+	AdminService_DescribeDomain_FullMethodName    = "/lanemq.v1.AdminService/DescribeDomain"
 	AdminService_ListTopics_FullMethodName        = "/lanemq.v1.AdminService/ListTopics"
 	AdminService_DeleteTopic_FullMethodName       = "/lanemq.v1.AdminService/DeleteTopic"
 	AdminService_DescribeTopic_FullMethodName     = "/lanemq.v1.AdminService/DescribeTopic"
@@ -44,6 +47,10 @@ type AdminServiceClient interface {
 	LocateTopic(ctx context.Context, in *LocateTopicRequest, opts ...grpc.CallOption) (*LocateTopicResponse, error)
 	// CreateTopic succeeds if the topic exists with the same settings.
 	CreateTopic(ctx context.Context, in *CreateTopicRequest, opts ...grpc.CallOption) (*CreateTopicResponse, error)
+	// ConfigureTopic and ConfigureDomain replace all of the settings.
+	ConfigureTopic(ctx context.Context, in *ConfigureTopicRequest, opts ...grpc.CallOption) (*ConfigureTopicResponse, error)
+	ConfigureDomain(ctx context.Context, in *ConfigureDomainRequest, opts ...grpc.CallOption) (*ConfigureDomainResponse, error)
+	DescribeDomain(ctx context.Context, in *DescribeDomainRequest, opts ...grpc.CallOption) (*DescribeDomainResponse, error)
 	ListTopics(ctx context.Context, in *ListTopicsRequest, opts ...grpc.CallOption) (*ListTopicsResponse, error)
 	// DeleteTopic is refused while any of the topic's halves is undecided.
 	DeleteTopic(ctx context.Context, in *DeleteTopicRequest, opts ...grpc.CallOption) (*DeleteTopicResponse, error)
@@ -94,6 +101,36 @@ func (c *adminServiceClient) CreateTopic(ctx context.Context, in *CreateTopicReq
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateTopicResponse)
 	err := c.cc.Invoke(ctx, AdminService_CreateTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ConfigureTopic(ctx context.Context, in *ConfigureTopicRequest, opts ...grpc.CallOption) (*ConfigureTopicResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfigureTopicResponse)
+	err := c.cc.Invoke(ctx, AdminService_ConfigureTopic_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ConfigureDomain(ctx context.Context, in *ConfigureDomainRequest, opts ...grpc.CallOption) (*ConfigureDomainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfigureDomainResponse)
+	err := c.cc.Invoke(ctx, AdminService_ConfigureDomain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DescribeDomain(ctx context.Context, in *DescribeDomainRequest, opts ...grpc.CallOption) (*DescribeDomainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeDomainResponse)
+	err := c.cc.Invoke(ctx, AdminService_DescribeDomain_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -155,6 +192,10 @@ type AdminServiceServer interface {
 	LocateTopic(context.Context, *LocateTopicRequest) (*LocateTopicResponse, error)
 	// CreateTopic succeeds if the topic exists with the same settings.
 	CreateTopic(context.Context, *CreateTopicRequest) (*CreateTopicResponse, error)
+	// ConfigureTopic and ConfigureDomain replace all of the settings.
+	ConfigureTopic(context.Context, *ConfigureTopicRequest) (*ConfigureTopicResponse, error)
+	ConfigureDomain(context.Context, *ConfigureDomainRequest) (*ConfigureDomainResponse, error)
+	DescribeDomain(context.Context, *DescribeDomainRequest) (*DescribeDomainResponse, error)
 	ListTopics(context.Context, *ListTopicsRequest) (*ListTopicsResponse, error)
 	// DeleteTopic is refused while any of the topic's halves is undecided.
 	DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error)
@@ -182,6 +223,15 @@ func (UnimplementedAdminServiceServer) LocateTopic(context.Context, *LocateTopic
 }
 func (UnimplementedAdminServiceServer) CreateTopic(context.Context, *CreateTopicRequest) (*CreateTopicResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateTopic not implemented")
+}
+func (UnimplementedAdminServiceServer) ConfigureTopic(context.Context, *ConfigureTopicRequest) (*ConfigureTopicResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfigureTopic not implemented")
+}
+func (UnimplementedAdminServiceServer) ConfigureDomain(context.Context, *ConfigureDomainRequest) (*ConfigureDomainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfigureDomain not implemented")
+}
+func (UnimplementedAdminServiceServer) DescribeDomain(context.Context, *DescribeDomainRequest) (*DescribeDomainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeDomain not implemented")
 }
 func (UnimplementedAdminServiceServer) ListTopics(context.Context, *ListTopicsRequest) (*ListTopicsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTopics not implemented")
@@ -288,6 +338,60 @@ func _AdminService_CreateTopic_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ConfigureTopic_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfigureTopicRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ConfigureTopic(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ConfigureTopic_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ConfigureTopic(ctx, req.(*ConfigureTopicRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ConfigureDomain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfigureDomainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ConfigureDomain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ConfigureDomain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ConfigureDomain(ctx, req.(*ConfigureDomainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DescribeDomain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeDomainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DescribeDomain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DescribeDomain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DescribeDomain(ctx, req.(*DescribeDomainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListTopics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListTopicsRequest)
 	if err := dec(in); err != nil {
@@ -382,6 +486,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateTopic",
 			Handler:    _AdminService_CreateTopic_Handler,
+		},
+		{
+			MethodName: "ConfigureTopic",
+			Handler:    _AdminService_ConfigureTopic_Handler,
+		},
+		{
+			MethodName: "ConfigureDomain",
+			Handler:    _AdminService_ConfigureDomain_Handler,
+		},
+		{
+			MethodName: "DescribeDomain",
+			Handler:    _AdminService_DescribeDomain_Handler,
 		},
 		{
 			MethodName: "ListTopics",

@@ -405,12 +405,17 @@ func (x *Decision) GetVerdict() Verdict {
 
 type ProduceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Messages that are not refused have consecutive offsets from this one.
+	// Messages that are neither refused nor duplicates have consecutive offsets
+	// from this one.
 	FirstOffset      uint64     `protobuf:"varint,1,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	RefusedMessages  []*Refusal `protobuf:"bytes,2,rep,name=refused_messages,json=refusedMessages,proto3" json:"refused_messages,omitempty"`
 	RefusedDecisions []*Refusal `protobuf:"bytes,3,rep,name=refused_decisions,json=refusedDecisions,proto3" json:"refused_decisions,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The indexes of the messages that are duplicates, rising, and for each the
+	// offset of its original.
+	Duplicates    []uint32 `protobuf:"varint,4,rep,packed,name=duplicates,proto3" json:"duplicates,omitempty"`
+	Originals     []uint64 `protobuf:"varint,5,rep,packed,name=originals,proto3" json:"originals,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProduceResponse) Reset() {
@@ -460,6 +465,20 @@ func (x *ProduceResponse) GetRefusedMessages() []*Refusal {
 func (x *ProduceResponse) GetRefusedDecisions() []*Refusal {
 	if x != nil {
 		return x.RefusedDecisions
+	}
+	return nil
+}
+
+func (x *ProduceResponse) GetDuplicates() []uint32 {
+	if x != nil {
+		return x.Duplicates
+	}
+	return nil
+}
+
+func (x *ProduceResponse) GetOriginals() []uint64 {
+	if x != nil {
+		return x.Originals
 	}
 	return nil
 }
@@ -1289,11 +1308,15 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\bdatabase\x18\x05 \x01(\fR\bdatabase\"Z\n" +
 	"\bDecision\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12,\n" +
-	"\averdict\x18\x02 \x01(\x0e2\x12.lanemq.v1.VerdictR\averdict\"\xb4\x01\n" +
+	"\averdict\x18\x02 \x01(\x0e2\x12.lanemq.v1.VerdictR\averdict\"\xf2\x01\n" +
 	"\x0fProduceResponse\x12!\n" +
 	"\ffirst_offset\x18\x01 \x01(\x04R\vfirstOffset\x12=\n" +
 	"\x10refused_messages\x18\x02 \x03(\v2\x12.lanemq.v1.RefusalR\x0frefusedMessages\x12?\n" +
-	"\x11refused_decisions\x18\x03 \x03(\v2\x12.lanemq.v1.RefusalR\x10refusedDecisions\"]\n" +
+	"\x11refused_decisions\x18\x03 \x03(\v2\x12.lanemq.v1.RefusalR\x10refusedDecisions\x12\x1e\n" +
+	"\n" +
+	"duplicates\x18\x04 \x03(\rR\n" +
+	"duplicates\x12\x1c\n" +
+	"\toriginals\x18\x05 \x03(\x04R\toriginals\"]\n" +
 	"\aRefusal\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12&\n" +

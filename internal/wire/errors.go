@@ -53,7 +53,7 @@ func (c Code) grpcCode() codes.Code {
 		return codes.Unavailable
 	case Code_CODE_DECIDED, Code_CODE_UNDECIDED:
 		return codes.FailedPrecondition
-	case Code_CODE_EXISTS:
+	case Code_CODE_EXISTS, Code_CODE_DUPLICATE:
 		return codes.AlreadyExists
 	case Code_CODE_NOT_FOUND:
 		return codes.NotFound

@@ -9,10 +9,16 @@ const (
 	MaxPayloadBytes  = 4 << 20
 	MaxMetadataBytes = 64 << 10
 	MaxHeaders       = 1024
-	// MaxKeyBytes holds for a key, a sub-key and an ID alike.
+	// MaxKeyBytes holds for a key, a sub-key, an ID and a dedup ID alike.
 	MaxKeyBytes = 1 << 10
 	// MaxMessageBytes leaves room for the encoding of the largest valid message.
 	MaxMessageBytes = MaxPayloadBytes + 2*MaxMetadataBytes
+)
+
+// Limits on a dedup window.
+const (
+	MinDedupWindow = time.Second
+	MaxDedupWindow = 30 * 24 * time.Hour
 )
 
 // Limits on frames.

@@ -15,6 +15,7 @@ const (
 	fieldSubKey   = 3
 	fieldMetadata = 4
 	fieldPayload  = 5
+	fieldDedupID  = 6
 
 	fieldName  = 1
 	fieldValue = 2
@@ -45,6 +46,17 @@ func AppendMessage(b []byte, id, key, subKey string, metadata map[string]string,
 	return appendField(b, fieldPayload, payload)
 }
 
+// DedupIDSize is room enough for AppendDedupID.
+func DedupIDSize(dedupID string) int { return fieldSize(len(dedupID)) }
+
+// AppendDedupID gives a serialized Message a dedup ID, unless that is empty.
+func AppendDedupID(b []byte, dedupID string) []byte {
+	if dedupID == "" {
+		return b
+	}
+	return appendField(b, fieldDedupID, dedupID)
+}
+
 func fieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
 
 func appendField[T string | []byte](b []byte, field protowire.Number, value T) []byte {
@@ -55,7 +67,7 @@ func appendField[T string | []byte](b []byte, field protowire.Number, value T) [
 
 // View is a serialized Message, read in place.
 type View struct {
-	ID, Key, SubKey, Payload []byte
+	ID, Key, SubKey, DedupID, Payload []byte
 
 	data          []byte
 	headers       int
@@ -76,6 +88,8 @@ func ViewMessage(data []byte) (View, *Error) {
 			v.Key, ok = value, v.Key == nil
 		case fieldSubKey:
 			v.SubKey, ok = value, v.SubKey == nil
+		case fieldDedupID:
+			v.DedupID, ok = value, v.DedupID == nil
 		case fieldPayload:
 			v.Payload = value
 		case fieldMetadata:
@@ -135,6 +149,9 @@ func CheckMessage(data []byte) (View, *Error) {
 		return v, err
 	}
 	if err := checkText("sub-key", v.SubKey); err != nil {
+		return v, err
+	}
+	if err := checkText("dedup ID", v.DedupID); err != nil {
 		return v, err
 	}
 	if len(data) > MaxMessageBytes {

@@ -48,6 +48,8 @@ const (
 	Code_CODE_EXISTS Code = 10
 	// The topic has a half that is not decided.
 	Code_CODE_UNDECIDED Code = 11
+	// A message of the half has the dedup ID of one that is stored.
+	Code_CODE_DUPLICATE Code = 12
 )
 
 // Enum value maps for Code.
@@ -65,6 +67,7 @@ var (
 		9:  "CODE_CORRUPT",
 		10: "CODE_EXISTS",
 		11: "CODE_UNDECIDED",
+		12: "CODE_DUPLICATE",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":     0,
@@ -79,6 +82,7 @@ var (
 		"CODE_CORRUPT":         9,
 		"CODE_EXISTS":          10,
 		"CODE_UNDECIDED":       11,
+		"CODE_DUPLICATE":       12,
 	}
 )
 
@@ -122,7 +126,10 @@ type Message struct {
 	// At most 1,024 entries, and 64 KiB of names and values together.
 	Metadata []*Header `protobuf:"bytes,4,rep,name=metadata,proto3" json:"metadata,omitempty"`
 	// At most 4 MiB.
-	Payload       []byte `protobuf:"bytes,5,opt,name=payload,proto3" json:"payload,omitempty"`
+	Payload []byte `protobuf:"bytes,5,opt,name=payload,proto3" json:"payload,omitempty"`
+	// Has the message stored once for its key within the topic's window. Text
+	// like id. A consumer should not pass it on.
+	DedupId       string `protobuf:"bytes,6,opt,name=dedup_id,json=dedupId,proto3" json:"dedup_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +199,13 @@ func (x *Message) GetPayload() []byte {
 	return nil
 }
 
+func (x *Message) GetDedupId() string {
+	if x != nil {
+		return x.DedupId
+	}
+	return ""
+}
+
 // Header is one entry of a message's metadata.
 type Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -247,7 +261,8 @@ func (x *Header) GetValue() []byte {
 
 // Partition names one journal of a topic. A message with a key belongs in
 // partition CRC-32(key) mod the topic's partitions, with the IEEE polynomial
-// of zlib, and is refused by any other.
+// of zlib, and is refused by any other. A spread topic hashes the key, a zero
+// byte and the sub-key. Without a key the dedup ID is hashed, if there is one.
 //
 // Any node takes a stream for any partition, and forwards it to the primary.
 // A call with the gRPC metadata lanemq-node, a node's ID as a UUID string, is
@@ -322,7 +337,9 @@ type Error struct {
 	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// On a Produce stream: the request that has no response, if any, was never
 	// looked at.
-	Untouched     bool `protobuf:"varint,3,opt,name=untouched,proto3" json:"untouched,omitempty"`
+	Untouched bool `protobuf:"varint,3,opt,name=untouched,proto3" json:"untouched,omitempty"`
+	// With CODE_DUPLICATE: the offset of the message that is stored.
+	Original      uint64 `protobuf:"varint,4,opt,name=original,proto3" json:"original,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,28 +395,37 @@ func (x *Error) GetUntouched() bool {
 	return false
 }
 
+func (x *Error) GetOriginal() uint64 {
+	if x != nil {
+		return x.Original
+	}
+	return 0
+}
+
 var File_lanemq_v1_message_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x17lanemq/v1/message.proto\x12\tlanemq.v1\"\x8d\x01\n" +
+	"\x17lanemq/v1/message.proto\x12\tlanemq.v1\"\xa8\x01\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x03 \x01(\tR\x06subKey\x12-\n" +
 	"\bmetadata\x18\x04 \x03(\v2\x11.lanemq.v1.HeaderR\bmetadata\x12\x18\n" +
-	"\apayload\x18\x05 \x01(\fR\apayload\"2\n" +
+	"\apayload\x18\x05 \x01(\fR\apayload\x12\x19\n" +
+	"\bdedup_id\x18\x06 \x01(\tR\adedupId\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"R\n" +
 	"\tPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x19\n" +
-	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"b\n" +
+	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"~\n" +
 	"\x05Error\x12#\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x0f.lanemq.v1.CodeR\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
-	"\tuntouched\x18\x03 \x01(\bR\tuntouched*\xf7\x01\n" +
+	"\tuntouched\x18\x03 \x01(\bR\tuntouched\x12\x1a\n" +
+	"\boriginal\x18\x04 \x01(\x04R\boriginal*\x8b\x02\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_INVALID\x10\x01\x12\x12\n" +
@@ -413,7 +439,8 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\fCODE_CORRUPT\x10\t\x12\x0f\n" +
 	"\vCODE_EXISTS\x10\n" +
 	"\x12\x12\n" +
-	"\x0eCODE_UNDECIDED\x10\vB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\x0eCODE_UNDECIDED\x10\v\x12\x12\n" +
+	"\x0eCODE_DUPLICATE\x10\fB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_message_proto_rawDescOnce sync.Once

@@ -18,19 +18,28 @@ func FullTopic(name string) (string, *Error) {
 		return defaultPrefix + name, nil
 	}
 	domain, topic, _ := strings.Cut(rest, "/")
-	domain, tier, hasTier := strings.Cut(domain, "~")
-	if err := CheckName("domain", domain); err != nil {
+	if err := CheckDomain(domain); err != nil {
 		return "", err
-	}
-	if hasTier {
-		if err := CheckName("tier", tier); err != nil {
-			return "", err
-		}
 	}
 	if err := CheckName("topic", topic); err != nil {
 		return "", err
 	}
 	return name, nil
+}
+
+// CheckDomain checks the name of a domain, which may have a tier: shop~dev.
+func CheckDomain(name string) *Error {
+	domain, tier, hasTier := strings.Cut(name, "~")
+	if err := CheckName("domain", domain); err != nil || !hasTier {
+		return err
+	}
+	return CheckName("tier", tier)
+}
+
+// DomainOf returns the domain, with its tier, in a topic's full name.
+func DomainOf(full string) string {
+	domain, _, _ := strings.Cut(strings.TrimPrefix(full, scheme), "/")
+	return domain
 }
 
 // ShortTopic is the one spelling that users are shown: the full name, less

@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -17,7 +18,33 @@ const WatchInterval = 500 * time.Millisecond
 
 const nodeHeader = "lanemq-node"
 
-// PartitionOf is the partition that a key belongs in. It can never change.
+// Routing is how a topic's messages find their partitions. It can never change.
+type Routing struct {
+	Partitions int
+	// Spread routes by key and sub-key together.
+	Spread bool
+}
+
+// Anywhere is the partition of a message that may go to any.
+const Anywhere = -1
+
+// Route returns a message's partition, or Anywhere.
+func (r Routing) Route(v *View) (int, *Error) {
+	switch {
+	case len(v.Key) == 0 && len(v.DedupID) == 0:
+		return Anywhere, nil
+	case len(v.Key) == 0:
+		// So that one primary sees every copy.
+		return PartitionOf(v.DedupID, r.Partitions), nil
+	case !r.Spread:
+		return PartitionOf(v.Key, r.Partitions), nil
+	case len(v.SubKey) == 0:
+		return 0, Errorf(Code_CODE_INVALID, "the topic is spread, so it has no barriers: the message with key %.64q needs a sub-key", v.Key)
+	}
+	return PartitionOf(slices.Concat(v.Key, []byte{0}, v.SubKey), r.Partitions), nil
+}
+
+// PartitionOf is the partition that a key belongs in, unless its topic is spread.
 func PartitionOf(key []byte, partitions int) int {
 	if partitions <= 1 {
 		return 0

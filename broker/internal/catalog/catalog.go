@@ -1,4 +1,4 @@
-// Package catalog records which topics and nodes exist, and where each partition is.
+// Package catalog records which domains, topics and nodes exist, and where each partition is.
 package catalog
 
 import (
@@ -26,6 +26,8 @@ type Catalog struct {
 	load       map[uuid.UUID]int
 	unfinished map[string]Topic
 
+	domains map[string]Domain
+
 	nodes map[uuid.UUID]Node
 	gone  map[uuid.UUID]bool
 }
@@ -39,7 +41,7 @@ type TopicChange struct {
 func New(s Store) *Catalog {
 	return &Catalog{
 		store: s, topics: map[string]Topic{}, load: map[uuid.UUID]int{}, unfinished: map[string]Topic{},
-		nodes: map[uuid.UUID]Node{}, gone: map[uuid.UUID]bool{},
+		domains: map[string]Domain{}, nodes: map[uuid.UUID]Node{}, gone: map[uuid.UUID]bool{},
 	}
 }
 
@@ -66,6 +68,8 @@ func (c *Catalog) CatchUp(ctx context.Context, upTo uint64) (topics []TopicChang
 			var changed bool
 			changed, err = c.putNode(id, e)
 			nodesChanged = nodesChanged || changed
+		} else if name, ok := strings.CutPrefix(e.Key, domainPrefix); ok {
+			err = c.putDomain(name, e)
 		}
 		if err != nil {
 			break

@@ -22,6 +22,8 @@ type Topic struct {
 	Version uint64 `json:"-"`
 	// Partitions, by index, is empty unless the topic exists.
 	Partitions []Placement `json:"partitions,omitempty"`
+	Spread     bool        `json:"spread,omitempty"`
+	Settings   Settings    `json:"settings,omitzero"`
 	// Deleting is set while someone checks that no half is undecided, and no
 	// new one may be prepared.
 	Deleting uuid.UUID `json:"deleting,omitzero"`
@@ -64,7 +66,12 @@ func (t Topic) Clone() Topic {
 
 // Partition describes one of the topic's partitions to its primary.
 func (t Topic) Partition(index int) Partition {
-	return Partition{ID: t.Partitions[index].ID, Topic: t.Name, Index: index, Count: len(t.Partitions)}
+	return Partition{ID: t.Partitions[index].ID, Topic: t.Name, Index: index, Routing: t.Routing()}
+}
+
+// Routing is how its messages find their partitions.
+func (t Topic) Routing() wire.Routing {
+	return wire.Routing{Partitions: len(t.Partitions), Spread: t.Spread}
 }
 
 // Entry is the swap that stores t over the version that it was read at.
@@ -76,11 +83,12 @@ func (t Topic) Entry() Entry {
 	return e
 }
 
-// Partition is one of a topic's Count partitions.
+// Partition is one of a topic's partitions.
 type Partition struct {
-	ID           uint64
-	Topic        string // the full name
-	Index, Count int
+	ID      uint64
+	Topic   string // the full name
+	Index   int
+	Routing wire.Routing
 }
 
 // String names the partition in errors and logs.

@@ -82,7 +82,7 @@ func (c *Cluster) swapAll(ctx context.Context, topics []catalog.Topic, change fu
 	swaps.SetLimit(maxSwaps)
 	for _, t := range topics {
 		swaps.Go(func() error {
-			_, err := c.swap(ctx, change(t))
+			_, err := c.swap(ctx, change(t).Entry())
 			return err
 		})
 	}

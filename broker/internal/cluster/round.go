@@ -144,7 +144,7 @@ func (c *Cluster) follow(change catalog.TopicChange) {
 		if !c.owns(p) {
 			c.primaries.Drop(nil, p.ID)
 		} else if in := c.stores.byID(p.Store); in != nil && !c.leaving(p) {
-			c.primaries.Own(t.Partition(index), in)
+			c.primaries.Own(t.Partition(index), in, c.stores.windowOf(p.Store))
 		}
 	}
 }
@@ -169,15 +169,15 @@ func (c *Cluster) leaseEnded() {
 	c.primaries.Drop(nil, c.primaries.Owned()...)
 }
 
-// swap stores a topic over the version that it was read at; see [catalog.Store].
-func (c *Cluster) swap(ctx context.Context, t catalog.Topic) (uint64, error) {
+// swap stores an entry over the version that it was read at; see [catalog.Store].
+func (c *Cluster) swap(ctx context.Context, e catalog.Entry) (uint64, error) {
 	if err := c.swapping.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
 	defer c.swapping.Release(1)
 	// Even after an error it may have happened.
 	defer signal(c.wake)
-	return c.stores.first().store.Swap(ctx, t.Entry())
+	return c.stores.first().store.Swap(ctx, e)
 }
 
 // Refresh returns once the view has all that was in the catalog when it was called.

@@ -31,7 +31,9 @@ func (c *Cluster) Describe() *wire.DescribeBrokerResponse {
 
 // DescribeTopic tells where a topic's partitions are.
 func (c *Cluster) DescribeTopic(t catalog.Topic) *wire.Topic {
-	described := &wire.Topic{Name: t.Name, Id: t.ID()}
+	described := &wire.Topic{
+		Name: t.Name, Id: t.ID(), Spread: t.Spread, Settings: t.Settings.Wire(), Effective: c.catalog.TopicSettings(t).Wire(),
+	}
 	for _, p := range t.Partitions {
 		placement := &wire.Placement{Store: p.Store[:]}
 		if c.lease == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/broker/internal/window"
 )
 
 const (
@@ -26,6 +28,9 @@ type Source struct {
 	// Name is shown to operators. It has no password.
 	Name string
 	Open func(context.Context) (store.Store, error)
+	// Window has the dedup IDs of the store's partitions. It is not called
+	// before Open has succeeded.
+	Window func() window.Store
 }
 
 // stores are those that this node was given.
@@ -177,6 +182,12 @@ func (s *stores) byID(id uuid.UUID) store.Store {
 		}
 	}
 	return nil
+}
+
+// windowOf is for a store that byID finds.
+func (s *stores) windowOf(id uuid.UUID) window.Store {
+	all := s.all()
+	return all[slices.IndexFunc(all, func(a attached) bool { return a.id == id })].Window()
 }
 
 func (s *stores) close() error {

@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/window"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -25,6 +26,10 @@ func errDeleted(name string) *wire.Error {
 	return wire.Errorf(wire.Code_CODE_NOT_FOUND, "topic %s has been deleted", wire.ShortTopic(name))
 }
 
+func errNoTopic(name string) *wire.Error {
+	return wire.Errorf(wire.Code_CODE_NOT_FOUND, "there is no topic %s", wire.ShortTopic(name))
+}
+
 // update changes a topic's entry, and returns it as it then is. change gets a
 // copy of the latest that is known, and reports whether to store it.
 func (c *Cluster) update(ctx context.Context, name string, change func(*catalog.Topic) (bool, error)) (catalog.Topic, error) {
@@ -33,7 +38,7 @@ func (c *Cluster) update(ctx context.Context, name string, change func(*catalog.
 		if changed, err := change(&t); err != nil || !changed {
 			return t, err
 		}
-		version, err := c.swap(ctx, t)
+		version, err := c.swap(ctx, t.Entry())
 		if err != nil {
 			return t, wire.Unavailablef("the catalog's store: %v", err)
 		}
@@ -50,12 +55,12 @@ func (c *Cluster) Topic(ctx context.Context, name string, create bool) (catalog.
 		return catalog.Topic{}, err
 	}
 	if create {
-		return c.ensure(ctx, name, 1)
+		return c.ensure(ctx, name, wire.Routing{Partitions: 1}, catalog.Settings{})
 	}
 	if t := c.catalog.Topic(name); t.Exists() {
 		return t, nil
 	}
-	return catalog.Topic{}, wire.Errorf(wire.Code_CODE_NOT_FOUND, "there is no topic %s", wire.ShortTopic(name))
+	return catalog.Topic{}, errNoTopic(name)
 }
 
 // Topics returns those that exist now, by name.
@@ -64,22 +69,29 @@ func (c *Cluster) Topics(ctx context.Context) ([]catalog.Topic, error) {
 	return c.catalog.Topics(), err
 }
 
-// CreateTopic succeeds if the topic exists with that many partitions.
-func (c *Cluster) CreateTopic(ctx context.Context, name string, partitions int) error {
-	if partitions < 1 || partitions > wire.MaxPartitions {
+// CreateTopic succeeds if the topic exists with that routing, and with those settings if any are given.
+func (c *Cluster) CreateTopic(ctx context.Context, name string, routing wire.Routing, settings catalog.Settings) error {
+	if partitions := routing.Partitions; partitions < 1 || partitions > wire.MaxPartitions {
 		return wire.Errorf(wire.Code_CODE_INVALID, "a topic has from 1 to %d partitions, not %d", wire.MaxPartitions, partitions)
 	}
 	if err := c.Refresh(ctx); err != nil {
 		return err
 	}
-	t, err := c.ensure(ctx, name, partitions)
-	if err == nil && len(t.Partitions) != partitions {
-		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with %d partitions, and that cannot change", wire.ShortTopic(name), len(t.Partitions))
+	t, err := c.ensure(ctx, name, routing, settings)
+	switch name := wire.ShortTopic(name); {
+	case err != nil:
+		return err
+	case len(t.Partitions) != routing.Partitions:
+		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with %d partitions, and that cannot change", name, len(t.Partitions))
+	case t.Spread != routing.Spread:
+		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with spread set to %t, and that cannot change", name, t.Spread)
+	case settings != catalog.Settings{} && settings != t.Settings:
+		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with other settings; configure it to change them", name)
 	}
-	return err
+	return nil
 }
 
-func (c *Cluster) ensure(ctx context.Context, name string, partitions int) (catalog.Topic, error) {
+func (c *Cluster) ensure(ctx context.Context, name string, routing wire.Routing, settings catalog.Settings) (catalog.Topic, error) {
 	return c.update(ctx, name, func(t *catalog.Topic) (bool, error) {
 		if t.Exists() {
 			return false, nil
@@ -89,7 +101,8 @@ func (c *Cluster) ensure(ctx context.Context, name string, partitions int) (cata
 		}
 		stores := c.usableStores(ctx)
 		p := &planner{takers: takers(c.catalog.Nodes()), load: c.catalog.Load()}
-		for index := range partitions {
+		t.Spread, t.Settings = routing.Spread, settings
+		for index := range routing.Partitions {
 			in := slices.MinFunc(stores, func(a, b uuid.UUID) int { return p.load[a] - p.load[b] })
 			p.load[in]++
 			// 63 bits, so that the ID fits a signed column, and never 0.
@@ -200,7 +213,7 @@ func (c *Cluster) keepTidy(changed <-chan struct{}) {
 func (c *Cluster) tidy(t catalog.Topic, unmark bool) {
 	dropped := map[uint64]bool{}
 	for _, p := range t.Garbage {
-		if in := c.stores.byID(p.Store); in != nil && in.Drop(c.ctx, p.ID) == nil {
+		if in := c.stores.byID(p.Store); in != nil && in.Drop(c.ctx, p.ID) == nil && c.forgetIDs(p) == nil {
 			dropped[p.ID] = true
 		}
 	}
@@ -214,4 +227,11 @@ func (c *Cluster) tidy(t catalog.Topic, unmark bool) {
 		}
 		return true, nil
 	})
+}
+
+// forgetIDs frees a deleted partition's dedup IDs.
+func (c *Cluster) forgetIDs(p catalog.Placement) error {
+	ctx, cancel := context.WithTimeout(c.ctx, deleteTimeout)
+	defer cancel()
+	return c.stores.windowOf(p.Store).Clear(ctx, window.Partition{Broker: c.id, ID: p.ID})
 }

@@ -81,6 +81,7 @@ type Record struct {
 	//	*Record_Leave
 	//	*Record_Confirm
 	//	*Record_Fail
+	//	*Record_Remember
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -186,6 +187,15 @@ func (x *Record) GetFail() *Failure {
 	return nil
 }
 
+func (x *Record) GetRemember() *Remember {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Remember); ok {
+			return x.Remember
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -218,6 +228,10 @@ type Record_Fail struct {
 	Fail *Failure `protobuf:"bytes,7,opt,name=fail,proto3,oneof"`
 }
 
+type Record_Remember struct {
+	Remember *Remember `protobuf:"bytes,8,opt,name=remember,proto3,oneof"`
+}
+
 func (*Record_Append) isRecord_Kind() {}
 
 func (*Record_Decide) isRecord_Kind() {}
@@ -231,6 +245,8 @@ func (*Record_Leave) isRecord_Kind() {}
 func (*Record_Confirm) isRecord_Kind() {}
 
 func (*Record_Fail) isRecord_Kind() {}
+
+func (*Record_Remember) isRecord_Kind() {}
 
 // Append takes the batch's next messages into the partition.
 type Append struct {
@@ -300,6 +316,8 @@ type Producer struct {
 	Sequence      uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	FirstOffset   uint64                 `protobuf:"varint,3,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	Refused       []*wire.Refusal        `protobuf:"bytes,4,rep,name=refused,proto3" json:"refused,omitempty"`
+	Duplicates    []uint32               `protobuf:"varint,5,rep,packed,name=duplicates,proto3" json:"duplicates,omitempty"`
+	Originals     []uint64               `protobuf:"varint,6,rep,packed,name=originals,proto3" json:"originals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,6 +380,67 @@ func (x *Producer) GetRefused() []*wire.Refusal {
 	return nil
 }
 
+func (x *Producer) GetDuplicates() []uint32 {
+	if x != nil {
+		return x.Duplicates
+	}
+	return nil
+}
+
+func (x *Producer) GetOriginals() []uint64 {
+	if x != nil {
+		return x.Originals
+	}
+	return nil
+}
+
+// Remember starts the window of some dedup IDs.
+type Remember struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is a 16-byte digest, an offset and a time in milliseconds, the last
+	// two as 64-bit little-endian numbers.
+	Entries       []byte `protobuf:"bytes,1,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remember) Reset() {
+	*x = Remember{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remember) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remember) ProtoMessage() {}
+
+func (x *Remember) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remember.ProtoReflect.Descriptor instead.
+func (*Remember) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Remember) GetEntries() []byte {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 // Half is one transaction's messages in this partition, at consecutive offsets.
 type Half struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -370,13 +449,15 @@ type Half struct {
 	Database      []byte                 `protobuf:"bytes,3,opt,name=database,proto3" json:"database,omitempty"`
 	FirstOffset   uint64                 `protobuf:"varint,4,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	Lanes         []*Lane                `protobuf:"bytes,5,rep,name=lanes,proto3" json:"lanes,omitempty"`
+	// Its dedup IDs, as in Remember, with no time yet.
+	Entries       []byte `protobuf:"bytes,6,opt,name=entries,proto3" json:"entries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Half) Reset() {
 	*x = Half{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[4]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +469,7 @@ func (x *Half) String() string {
 func (*Half) ProtoMessage() {}
 
 func (x *Half) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[4]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +482,7 @@ func (x *Half) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Half.ProtoReflect.Descriptor instead.
 func (*Half) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{4}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Half) GetTransaction() []byte {
@@ -439,6 +520,13 @@ func (x *Half) GetLanes() []*Lane {
 	return nil
 }
 
+func (x *Half) GetEntries() []byte {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 type Lane struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -449,7 +537,7 @@ type Lane struct {
 
 func (x *Lane) Reset() {
 	*x = Lane{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[5]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +549,7 @@ func (x *Lane) String() string {
 func (*Lane) ProtoMessage() {}
 
 func (x *Lane) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[5]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +562,7 @@ func (x *Lane) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lane.ProtoReflect.Descriptor instead.
 func (*Lane) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{5}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Lane) GetKey() string {
@@ -501,7 +589,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +601,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +614,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{6}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Decision) GetTransaction() []byte {
@@ -553,7 +641,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +653,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +666,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{7}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Group) GetId() uint32 {
@@ -607,7 +695,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +707,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +720,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{8}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Member) GetGroup() uint32 {
@@ -667,7 +755,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +767,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +780,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{9}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Confirm) GetGroup() uint32 {
@@ -724,7 +812,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +824,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +837,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{10}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Failure) GetGroup() uint32 {
@@ -808,6 +896,8 @@ type Chunk struct {
 	//	*Chunk_Producer
 	//	*Chunk_Half
 	//	*Chunk_Decisions
+	//	*Chunk_DedupLog
+	//	*Chunk_DedupPage
 	Kind          isChunk_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -815,7 +905,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +917,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +930,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{11}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Chunk) GetKind() isChunk_Kind {
@@ -931,6 +1021,24 @@ func (x *Chunk) GetDecisions() *Decisions {
 	return nil
 }
 
+func (x *Chunk) GetDedupLog() *DedupLog {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_DedupLog); ok {
+			return x.DedupLog
+		}
+	}
+	return nil
+}
+
+func (x *Chunk) GetDedupPage() *DedupPage {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_DedupPage); ok {
+			return x.DedupPage
+		}
+	}
+	return nil
+}
+
 type isChunk_Kind interface {
 	isChunk_Kind()
 }
@@ -971,6 +1079,14 @@ type Chunk_Decisions struct {
 	Decisions *Decisions `protobuf:"bytes,9,opt,name=decisions,proto3,oneof"`
 }
 
+type Chunk_DedupLog struct {
+	DedupLog *DedupLog `protobuf:"bytes,10,opt,name=dedup_log,json=dedupLog,proto3,oneof"`
+}
+
+type Chunk_DedupPage struct {
+	DedupPage *DedupPage `protobuf:"bytes,11,opt,name=dedup_page,json=dedupPage,proto3,oneof"`
+}
+
 func (*Chunk_Head) isChunk_Kind() {}
 
 func (*Chunk_Segment) isChunk_Kind() {}
@@ -989,6 +1105,10 @@ func (*Chunk_Half) isChunk_Kind() {}
 
 func (*Chunk_Decisions) isChunk_Kind() {}
 
+func (*Chunk_DedupLog) isChunk_Kind() {}
+
+func (*Chunk_DedupPage) isChunk_Kind() {}
+
 // Head says which batch the checkpoint ends with.
 type Head struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1004,7 +1124,7 @@ type Head struct {
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1136,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1149,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{12}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Head) GetSequence() uint64 {
@@ -1088,7 +1208,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1220,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1233,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Segment) GetId() uint64 {
@@ -1184,7 +1304,7 @@ type Unconfirmed struct {
 
 func (x *Unconfirmed) Reset() {
 	*x = Unconfirmed{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1196,7 +1316,7 @@ func (x *Unconfirmed) String() string {
 func (*Unconfirmed) ProtoMessage() {}
 
 func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1209,7 +1329,7 @@ func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unconfirmed.ProtoReflect.Descriptor instead.
 func (*Unconfirmed) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Unconfirmed) GetGroup() uint32 {
@@ -1245,7 +1365,7 @@ type Decisions struct {
 
 func (x *Decisions) Reset() {
 	*x = Decisions{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1377,7 @@ func (x *Decisions) String() string {
 func (*Decisions) ProtoMessage() {}
 
 func (x *Decisions) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1390,7 @@ func (x *Decisions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decisions.ProtoReflect.Descriptor instead.
 func (*Decisions) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Decisions) GetSegment() uint64 {
@@ -1294,13 +1414,207 @@ func (x *Decisions) GetDecisions() []*Decision {
 	return nil
 }
 
+// DedupLog is where the log of dedup IDs begins and ends. Its full pages are
+// chunks outside the checkpoint.
+type DedupLog struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	OldestPage uint64                 `protobuf:"varint,1,opt,name=oldest_page,json=oldestPage,proto3" json:"oldest_page,omitempty"`
+	// How many entries are known to have outlived their window.
+	Expired       uint64       `protobuf:"varint,2,opt,name=expired,proto3" json:"expired,omitempty"`
+	Steps         []*DedupStep `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
+	Tail          *DedupPage   `protobuf:"bytes,4,opt,name=tail,proto3" json:"tail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DedupLog) Reset() {
+	*x = DedupLog{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DedupLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DedupLog) ProtoMessage() {}
+
+func (x *DedupLog) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DedupLog.ProtoReflect.Descriptor instead.
+func (*DedupLog) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DedupLog) GetOldestPage() uint64 {
+	if x != nil {
+		return x.OldestPage
+	}
+	return 0
+}
+
+func (x *DedupLog) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
+func (x *DedupLog) GetSteps() []*DedupStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *DedupLog) GetTail() *DedupPage {
+	if x != nil {
+		return x.Tail
+	}
+	return nil
+}
+
+// DedupStep says when the entries up to count were made, in milliseconds.
+type DedupStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	FirstTime     int64                  `protobuf:"varint,2,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
+	LastTime      int64                  `protobuf:"varint,3,opt,name=last_time,json=lastTime,proto3" json:"last_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DedupStep) Reset() {
+	*x = DedupStep{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DedupStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DedupStep) ProtoMessage() {}
+
+func (x *DedupStep) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DedupStep.ProtoReflect.Descriptor instead.
+func (*DedupStep) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DedupStep) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *DedupStep) GetFirstTime() int64 {
+	if x != nil {
+		return x.FirstTime
+	}
+	return 0
+}
+
+func (x *DedupStep) GetLastTime() int64 {
+	if x != nil {
+		return x.LastTime
+	}
+	return 0
+}
+
+type DedupPage struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Chained over all entries before the page.
+	Previous uint64 `protobuf:"fixed64,2,opt,name=previous,proto3" json:"previous,omitempty"`
+	// As in Remember.
+	Entries       []byte `protobuf:"bytes,3,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DedupPage) Reset() {
+	*x = DedupPage{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DedupPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DedupPage) ProtoMessage() {}
+
+func (x *DedupPage) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DedupPage.ProtoReflect.Descriptor instead.
+func (*DedupPage) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DedupPage) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *DedupPage) GetPrevious() uint64 {
+	if x != nil {
+		return x.Previous
+	}
+	return 0
+}
+
+func (x *DedupPage) GetEntries() []byte {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 var File_lanemq_journal_v1_journal_proto protoreflect.FileDescriptor
 
 const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\">\n" +
 	"\aRecords\x123\n" +
-	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\x83\x03\n" +
+	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xbe\x03\n" +
 	"\x06Record\x123\n" +
 	"\x06append\x18\x01 \x01(\v2\x19.lanemq.journal.v1.AppendH\x00R\x06append\x125\n" +
 	"\x06decide\x18\x02 \x01(\v2\x1b.lanemq.journal.v1.DecisionH\x00R\x06decide\x127\n" +
@@ -1308,23 +1622,31 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x04join\x18\x04 \x01(\v2\x19.lanemq.journal.v1.MemberH\x00R\x04join\x121\n" +
 	"\x05leave\x18\x05 \x01(\v2\x19.lanemq.journal.v1.MemberH\x00R\x05leave\x126\n" +
 	"\aconfirm\x18\x06 \x01(\v2\x1a.lanemq.journal.v1.ConfirmH\x00R\aconfirm\x120\n" +
-	"\x04fail\x18\a \x01(\v2\x1a.lanemq.journal.v1.FailureH\x00R\x04failB\x06\n" +
+	"\x04fail\x18\a \x01(\v2\x1a.lanemq.journal.v1.FailureH\x00R\x04fail\x129\n" +
+	"\bremember\x18\b \x01(\v2\x1b.lanemq.journal.v1.RememberH\x00R\brememberB\x06\n" +
 	"\x04kind\"\x88\x01\n" +
 	"\x06Append\x127\n" +
 	"\bproducer\x18\x01 \x01(\v2\x1b.lanemq.journal.v1.ProducerR\bproducer\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12/\n" +
-	"\x06halves\x18\x03 \x03(\v2\x17.lanemq.journal.v1.HalfR\x06halves\"\x87\x01\n" +
+	"\x06halves\x18\x03 \x03(\v2\x17.lanemq.journal.v1.HalfR\x06halves\"\xc5\x01\n" +
 	"\bProducer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12!\n" +
 	"\ffirst_offset\x18\x03 \x01(\x04R\vfirstOffset\x12,\n" +
-	"\arefused\x18\x04 \x03(\v2\x12.lanemq.v1.RefusalR\arefused\"\xbd\x01\n" +
+	"\arefused\x18\x04 \x03(\v2\x12.lanemq.v1.RefusalR\arefused\x12\x1e\n" +
+	"\n" +
+	"duplicates\x18\x05 \x03(\rR\n" +
+	"duplicates\x12\x1c\n" +
+	"\toriginals\x18\x06 \x03(\x04R\toriginals\"$\n" +
+	"\bRemember\x12\x18\n" +
+	"\aentries\x18\x01 \x01(\fR\aentries\"\xd7\x01\n" +
 	"\x04Half\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12%\n" +
 	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12\x1a\n" +
 	"\bdatabase\x18\x03 \x01(\fR\bdatabase\x12!\n" +
 	"\ffirst_offset\x18\x04 \x01(\x04R\vfirstOffset\x12-\n" +
-	"\x05lanes\x18\x05 \x03(\v2\x17.lanemq.journal.v1.LaneR\x05lanes\"1\n" +
+	"\x05lanes\x18\x05 \x03(\v2\x17.lanemq.journal.v1.LaneR\x05lanes\x12\x18\n" +
+	"\aentries\x18\x06 \x01(\fR\aentries\"1\n" +
 	"\x04Lane\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x02 \x01(\tR\x06subKey\"D\n" +
@@ -1347,7 +1669,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x04lane\x18\x03 \x01(\v2\x17.lanemq.journal.v1.LaneR\x04lane\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\rR\aattempt\x12\x19\n" +
 	"\bretry_at\x18\x05 \x01(\x03R\aretryAt\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"\x81\x04\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\"\xfc\x04\n" +
 	"\x05Chunk\x12-\n" +
 	"\x04head\x18\x01 \x01(\v2\x17.lanemq.journal.v1.HeadH\x00R\x04head\x126\n" +
 	"\asegment\x18\x02 \x01(\v2\x1a.lanemq.journal.v1.SegmentH\x00R\asegment\x120\n" +
@@ -1357,7 +1679,11 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\afailure\x18\x06 \x01(\v2\x1a.lanemq.journal.v1.FailureH\x00R\afailure\x129\n" +
 	"\bproducer\x18\a \x01(\v2\x1b.lanemq.journal.v1.ProducerH\x00R\bproducer\x12-\n" +
 	"\x04half\x18\b \x01(\v2\x17.lanemq.journal.v1.HalfH\x00R\x04half\x12<\n" +
-	"\tdecisions\x18\t \x01(\v2\x1c.lanemq.journal.v1.DecisionsH\x00R\tdecisionsB\x06\n" +
+	"\tdecisions\x18\t \x01(\v2\x1c.lanemq.journal.v1.DecisionsH\x00R\tdecisions\x12:\n" +
+	"\tdedup_log\x18\n" +
+	" \x01(\v2\x1b.lanemq.journal.v1.DedupLogH\x00R\bdedupLog\x12=\n" +
+	"\n" +
+	"dedup_page\x18\v \x01(\v2\x1c.lanemq.journal.v1.DedupPageH\x00R\tdedupPageB\x06\n" +
 	"\x04kind\"\x90\x01\n" +
 	"\x04Head\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1f\n" +
@@ -1382,7 +1708,22 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\tDecisions\x12\x18\n" +
 	"\asegment\x18\x01 \x01(\x04R\asegment\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x129\n" +
-	"\tdecisions\x18\x03 \x03(\v2\x1b.lanemq.journal.v1.DecisionR\tdecisionsB2Z0github.com/lanemq/lanemq/broker/internal/journalb\x06proto3"
+	"\tdecisions\x18\x03 \x03(\v2\x1b.lanemq.journal.v1.DecisionR\tdecisions\"\xab\x01\n" +
+	"\bDedupLog\x12\x1f\n" +
+	"\voldest_page\x18\x01 \x01(\x04R\n" +
+	"oldestPage\x12\x18\n" +
+	"\aexpired\x18\x02 \x01(\x04R\aexpired\x122\n" +
+	"\x05steps\x18\x03 \x03(\v2\x1c.lanemq.journal.v1.DedupStepR\x05steps\x120\n" +
+	"\x04tail\x18\x04 \x01(\v2\x1c.lanemq.journal.v1.DedupPageR\x04tail\"]\n" +
+	"\tDedupStep\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x1d\n" +
+	"\n" +
+	"first_time\x18\x02 \x01(\x03R\tfirstTime\x12\x1b\n" +
+	"\tlast_time\x18\x03 \x01(\x03R\blastTime\"Y\n" +
+	"\tDedupPage\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x1a\n" +
+	"\bprevious\x18\x02 \x01(\x06R\bprevious\x12\x18\n" +
+	"\aentries\x18\x03 \x01(\fR\aentriesB2Z0github.com/lanemq/lanemq/broker/internal/journalb\x06proto3"
 
 var (
 	file_lanemq_journal_v1_journal_proto_rawDescOnce sync.Once
@@ -1396,55 +1737,64 @@ func file_lanemq_journal_v1_journal_proto_rawDescGZIP() []byte {
 	return file_lanemq_journal_v1_journal_proto_rawDescData
 }
 
-var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_lanemq_journal_v1_journal_proto_goTypes = []any{
 	(*Records)(nil),      // 0: lanemq.journal.v1.Records
 	(*Record)(nil),       // 1: lanemq.journal.v1.Record
 	(*Append)(nil),       // 2: lanemq.journal.v1.Append
 	(*Producer)(nil),     // 3: lanemq.journal.v1.Producer
-	(*Half)(nil),         // 4: lanemq.journal.v1.Half
-	(*Lane)(nil),         // 5: lanemq.journal.v1.Lane
-	(*Decision)(nil),     // 6: lanemq.journal.v1.Decision
-	(*Group)(nil),        // 7: lanemq.journal.v1.Group
-	(*Member)(nil),       // 8: lanemq.journal.v1.Member
-	(*Confirm)(nil),      // 9: lanemq.journal.v1.Confirm
-	(*Failure)(nil),      // 10: lanemq.journal.v1.Failure
-	(*Chunk)(nil),        // 11: lanemq.journal.v1.Chunk
-	(*Head)(nil),         // 12: lanemq.journal.v1.Head
-	(*Segment)(nil),      // 13: lanemq.journal.v1.Segment
-	(*Unconfirmed)(nil),  // 14: lanemq.journal.v1.Unconfirmed
-	(*Decisions)(nil),    // 15: lanemq.journal.v1.Decisions
-	(*wire.Refusal)(nil), // 16: lanemq.v1.Refusal
+	(*Remember)(nil),     // 4: lanemq.journal.v1.Remember
+	(*Half)(nil),         // 5: lanemq.journal.v1.Half
+	(*Lane)(nil),         // 6: lanemq.journal.v1.Lane
+	(*Decision)(nil),     // 7: lanemq.journal.v1.Decision
+	(*Group)(nil),        // 8: lanemq.journal.v1.Group
+	(*Member)(nil),       // 9: lanemq.journal.v1.Member
+	(*Confirm)(nil),      // 10: lanemq.journal.v1.Confirm
+	(*Failure)(nil),      // 11: lanemq.journal.v1.Failure
+	(*Chunk)(nil),        // 12: lanemq.journal.v1.Chunk
+	(*Head)(nil),         // 13: lanemq.journal.v1.Head
+	(*Segment)(nil),      // 14: lanemq.journal.v1.Segment
+	(*Unconfirmed)(nil),  // 15: lanemq.journal.v1.Unconfirmed
+	(*Decisions)(nil),    // 16: lanemq.journal.v1.Decisions
+	(*DedupLog)(nil),     // 17: lanemq.journal.v1.DedupLog
+	(*DedupStep)(nil),    // 18: lanemq.journal.v1.DedupStep
+	(*DedupPage)(nil),    // 19: lanemq.journal.v1.DedupPage
+	(*wire.Refusal)(nil), // 20: lanemq.v1.Refusal
 }
 var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
 	1,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
 	2,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
-	6,  // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
-	7,  // 3: lanemq.journal.v1.Record.add_group:type_name -> lanemq.journal.v1.Group
-	8,  // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
-	8,  // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
-	9,  // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
-	10, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
-	3,  // 8: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
-	4,  // 9: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
-	16, // 10: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
-	5,  // 11: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
-	5,  // 12: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
-	12, // 13: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
-	13, // 14: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
-	7,  // 15: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
-	14, // 16: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
-	8,  // 17: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
-	10, // 18: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
-	3,  // 19: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
-	4,  // 20: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
-	15, // 21: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
-	6,  // 22: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	7,  // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
+	8,  // 3: lanemq.journal.v1.Record.add_group:type_name -> lanemq.journal.v1.Group
+	9,  // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
+	9,  // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
+	10, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
+	11, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
+	4,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
+	3,  // 9: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
+	5,  // 10: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
+	20, // 11: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
+	6,  // 12: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
+	6,  // 13: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
+	13, // 14: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
+	14, // 15: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
+	8,  // 16: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
+	15, // 17: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
+	9,  // 18: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
+	11, // 19: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
+	3,  // 20: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
+	5,  // 21: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
+	16, // 22: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
+	17, // 23: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
+	19, // 24: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
+	7,  // 25: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
+	18, // 26: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
+	19, // 27: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_journal_v1_journal_proto_init() }
@@ -1460,8 +1810,9 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Record_Leave)(nil),
 		(*Record_Confirm)(nil),
 		(*Record_Fail)(nil),
+		(*Record_Remember)(nil),
 	}
-	file_lanemq_journal_v1_journal_proto_msgTypes[11].OneofWrappers = []any{
+	file_lanemq_journal_v1_journal_proto_msgTypes[12].OneofWrappers = []any{
 		(*Chunk_Head)(nil),
 		(*Chunk_Segment)(nil),
 		(*Chunk_Group)(nil),
@@ -1471,6 +1822,8 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Chunk_Producer)(nil),
 		(*Chunk_Half)(nil),
 		(*Chunk_Decisions)(nil),
+		(*Chunk_DedupLog)(nil),
+		(*Chunk_DedupPage)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1478,7 +1831,7 @@ func file_lanemq_journal_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_journal_v1_journal_proto_rawDesc), len(file_lanemq_journal_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,11 +10,12 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// admission sorts one request's messages into stored and refused. A plain
+// admission sorts one request's messages into stored, duplicate and refused. A plain
 // message is judged alone and a half as a whole, so a bad one fails no other.
 type admission struct {
 	p      *Partition
 	record *journal.Append
+	screen screen
 	// room is how many more messages the fullest group takes.
 	room    int
 	fullest *group
@@ -25,8 +26,8 @@ type admission struct {
 }
 
 // append journals a new request, and fills in its answer.
-func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest) {
-	a := admission{p: p, record: &journal.Append{Producer: answer}}
+func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest, lookup *Lookup) {
+	a := admission{p: p, record: &journal.Append{Producer: answer}, screen: p.newScreen(lookup)}
 	a.room, a.fullest = p.room()
 	messages, prepares := request.GetMessages(), request.GetPrepares()
 	for i := 0; i < len(messages); {
@@ -36,17 +37,16 @@ func (p *Partition) append(answer *journal.Producer, request *wire.ProduceReques
 			prepare, prepares = prepares[0], prepares[1:]
 			n = int(prepare.GetCount())
 		}
-		if err := a.check(messages[i:i+n], prepare); err != nil {
+		if err := a.take(i, messages[i:i+n], prepare); err != nil {
 			answer.Refused = addRefusal(answer.Refused, i, n, err)
 			a.refuseKeys()
-		} else {
-			a.admit(messages[i:i+n], prepare)
 		}
 		clear(p.views)
 		i += n
 	}
 
 	p.record(&journal.Record{Kind: &journal.Record_Append{Append: a.record}})
+	a.screen.finish()
 	for _, h := range a.record.GetHalves() {
 		p.watchHalf(p.halves[storedID(h.GetTransaction())])
 	}
@@ -76,6 +76,30 @@ func (p *Partition) room() (room int, fullest *group) {
 	return room, fullest
 }
 
+// take judges a plain message or a half, which starts at first in its request.
+func (a *admission) take(first int, messages [][]byte, prepare *wire.Prepare) *wire.Error {
+	if err := a.check(messages, prepare); err != nil {
+		return err
+	}
+	original, duplicate, err := a.screen.check(first, a.p.views)
+	switch answer := a.record.GetProducer(); {
+	case err != nil:
+		return err
+	case duplicate != nil && prepare != nil:
+		err = wire.Errorf(wire.Code_CODE_DUPLICATE, "a message with the dedup ID %.64q is stored at offset %d", duplicate.DedupID, original)
+		err.Original = original
+		return err
+	case duplicate != nil:
+		answer.Duplicates, answer.Originals = append(answer.Duplicates, uint32(first)), append(answer.Originals, original)
+		return nil
+	}
+	if err := a.checkRoom(len(messages)); err != nil {
+		return err
+	}
+	a.admit(first, messages, prepare)
+	return nil
+}
+
 // check leaves the messages' views in p.views.
 func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error {
 	p := a.p
@@ -84,8 +108,8 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 	size := 0
 	for _, message := range messages {
 		view, err := wire.CheckMessage(message)
-		if at := wire.PartitionOf(view.Key, p.cfg.Partitions); err == nil && len(view.Key) > 0 && at != p.cfg.Index {
-			err = invalidf("the key %.64q belongs in partition %d", view.Key, at)
+		if err == nil {
+			err = p.checkRoute(&view)
 		}
 		p.views = append(p.views, view)
 		refusal, size = cmp.Or(refusal, err), size+len(message)
@@ -93,10 +117,21 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 	if refusal == nil && prepare != nil {
 		refusal = a.checkPrepare(prepare, size)
 	}
-	if refusal != nil {
-		return refusal
+	return refusal
+}
+
+func (p *Partition) checkRoute(view *wire.View) *wire.Error {
+	at, err := p.cfg.Routing.Route(view)
+	if err == nil && at != wire.Anywhere && at != p.cfg.Index {
+		return invalidf("the message with key %.64q belongs in partition %d", view.Key, at)
 	}
-	if len(messages) > a.room {
+	return err
+}
+
+// checkRoom is for the n messages in p.views.
+func (a *admission) checkRoom(n int) *wire.Error {
+	p := a.p
+	if n > a.room {
 		if a.full == nil && a.fullest == nil {
 			a.full = fullf("the topic has no group, and would pass its limit of %d unconfirmed messages", p.cfg.MaxBacklog)
 		} else if a.full == nil {
@@ -147,17 +182,19 @@ func (a *admission) refuseKeys() {
 	}
 }
 
-func (a *admission) admit(messages [][]byte, prepare *wire.Prepare) {
+func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	p := a.p
 	p.writes.open.AddMessages(messages)
 	index := p.openSegment().index
 	for i := range p.views {
 		index.AddLane(p.views[i].Key, p.views[i].SubKey)
 	}
+	var h *journal.Half
+	offset := p.nextOffset + uint64(a.record.GetCount())
 	if prepare != nil {
-		h := &journal.Half{
+		h = &journal.Half{
 			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),
-			FirstOffset: p.nextOffset + uint64(a.record.GetCount()),
+			FirstOffset: offset,
 		}
 		for i := range p.views {
 			h.Lanes = append(h.Lanes, &journal.Lane{Key: string(p.views[i].Key), SubKey: string(p.views[i].SubKey)})
@@ -168,6 +205,7 @@ func (a *admission) admit(messages [][]byte, prepare *wire.Prepare) {
 		}
 		a.transactions[storedID(h.GetTransaction())] = true
 	}
+	a.screen.admit(first, len(messages), offset, h)
 	a.record.Count += uint32(len(messages))
 	a.room -= len(messages)
 }

@@ -22,6 +22,9 @@ func (p *Partition) apply(r *journal.Record) error {
 		return nil
 	case *journal.Record_Decide:
 		return p.applyDecision(r.Decide)
+	case *journal.Record_Remember:
+		p.applyRemember(r.Remember)
+		return nil
 	case *journal.Record_AddGroup:
 		return p.applyAddGroup(r.AddGroup)
 	case *journal.Record_Join:
@@ -81,6 +84,9 @@ func (p *Partition) applyDecision(d *journal.Decision) error {
 	delete(p.halves, id)
 	p.checkpoint.drop(halfKey(id))
 	p.decisions.add(d)
+	for e := range journal.Entries(h.GetEntries()) {
+		delete(p.dedup.reserved, e.ID)
+	}
 	if d.GetCommit() {
 		return nil
 	}

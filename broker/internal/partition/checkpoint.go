@@ -15,7 +15,10 @@ import (
 // after it puts each kind after those that it refers to.
 const StatePrefix = "s"
 
-const headKey = StatePrefix + "0"
+const (
+	headKey     = StatePrefix + "0"
+	dedupLogKey = StatePrefix + "9"
+)
 
 func segmentKey(id uint64) string     { return StatePrefix + "1" + number(id) }
 func groupKey(id uint32) string       { return StatePrefix + "2" + number(uint64(id)) }
@@ -37,6 +40,10 @@ func failureKey(g *group, offset uint64) string {
 
 // IndexKey is the key of the chunk that has a segment's index.
 func IndexKey(segment uint64) string { return "i" + number(segment) }
+
+// pageKey is the key of a full page of the dedup log. Neighbours share a prefix.
+func pageKey(page uint64) string    { return pagePrefix(page) + string(rune(page%pagesPerRead)) }
+func pagePrefix(page uint64) string { return "d" + number(page/pagesPerRead) }
 
 func number(n uint64) string { return string(binary.BigEndian.AppendUint64(nil, n)) }
 
@@ -77,6 +84,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 		p.startSegment()
 		p.trim()
 	}
+	chunks = append(chunks, p.deletePages()...)
 	for _, id := range c.deadIndexes {
 		chunks = append(chunks, store.Chunk{Key: IndexKey(id)})
 	}

@@ -33,6 +33,9 @@ type decidedHalf struct {
 func (p *Partition) putHalf(record *journal.Half) {
 	id := storedID(record.GetTransaction())
 	p.halves[id] = &half{Half: record}
+	for e := range journal.Entries(record.GetEntries()) {
+		p.dedup.reserved[e.ID] = true
+	}
 	p.checkpoint.put(halfKey(id), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Half{Half: record}}
 	})
@@ -140,6 +143,9 @@ func (p *Partition) decideHalf(h *half, commit bool) {
 		p.inDoubt--
 	}
 	p.record(&journal.Record{Kind: &journal.Record_Decide{Decide: &journal.Decision{Transaction: h.GetTransaction(), Commit: commit}}})
+	if commit {
+		p.rememberHalf(h.Half)
+	}
 	p.writes.decided = append(p.writes.decided, decidedHalf{Half: h.Half, commit: commit})
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/broker/internal/window"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -22,6 +23,7 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 		producers:  map[uuid.UUID]*producer{},
 		halves:     map[uuid.UUID]*half{},
 		decisions:  decisions{committed: map[uuid.UUID]bool{}},
+		dedup:      dedupLog{reserved: map[window.ID]bool{}},
 		groupNames: map[string]*group{},
 		checkpoint: checkpoint{changed: map[string]func() *journal.Chunk{}, stored: map[string]uint64{}},
 		undecided:  map[uint64]struct{}{},
@@ -87,6 +89,8 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 		p.putHalf(c.Half)
 	case *journal.Chunk_Decisions:
 		p.decisions.restore(c.Decisions)
+	case *journal.Chunk_DedupLog:
+		p.dedup.restore(c.DedupLog)
 	default:
 		return journal.Corruptf("a chunk of the checkpoint is of no known kind")
 	}
@@ -132,6 +136,8 @@ func (p *Partition) Replay(b *journal.Batch) error {
 func (p *Partition) Start(now int64) {
 	p.now = max(p.now, now)
 	p.writes.durable = p.last
+	p.dedup.durable, p.dedup.taken = p.dedup.count(), p.dedup.count()
+	p.scheduleExpiry()
 	for _, known := range p.producers {
 		known.seen = p.now
 	}

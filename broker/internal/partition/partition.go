@@ -16,8 +16,11 @@ import (
 
 // Config is a partition's settings. Every field is required.
 type Config struct {
-	// Index is its place among its topic's Partitions, which says what keys it takes.
-	Index, Partitions int
+	// Index is its place in its topic's Routing, which says what keys it takes.
+	Index   int
+	Routing wire.Routing
+	// DedupWindow may change from call to call.
+	DedupWindow func() time.Duration
 	// Retention and RetentionBytes say how long confirmed messages stay.
 	Retention      time.Duration
 	RetentionBytes int64
@@ -60,6 +63,7 @@ type Partition struct {
 	producers  map[uuid.UUID]*producer
 	halves     map[uuid.UUID]*half
 	decisions  decisions
+	dedup      dedupLog
 	groups     []*group // by ID
 	groupNames map[string]*group
 

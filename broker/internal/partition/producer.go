@@ -40,19 +40,21 @@ func (p *Partition) forgetProducers() {
 	}
 }
 
-// Produce takes a producer's request. The caller holds the response back until
-// all before it is durable. An error ends the stream, and has changed nothing.
-func (p *Partition) Produce(id uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, *wire.Error) {
-	if err := checkShape(request); err != nil {
+// Produce takes a producer's request, with its [NewLookup]. The caller holds the
+// response back until all before it is durable. An error ends the stream, and
+// has changed nothing.
+func (p *Partition) Produce(id uuid.UUID, request *wire.ProduceRequest, lookup *Lookup) (*wire.ProduceResponse, *wire.Error) {
+	if err := CheckShape(request); err != nil {
 		return nil, err
 	}
 	response := &wire.ProduceResponse{}
 	if len(request.GetMessages()) > 0 {
-		answer, err := p.answer(id, request)
+		answer, err := p.answer(id, request, lookup)
 		if err != nil {
 			return nil, err
 		}
 		response.FirstOffset, response.RefusedMessages = answer.GetFirstOffset(), answer.GetRefused()
+		response.Duplicates, response.Originals = answer.GetDuplicates(), answer.GetOriginals()
 	}
 	// Decisions can be repeated safely, so they need no sequence number.
 	for i, decision := range request.GetDecisions() {
@@ -63,7 +65,8 @@ func (p *Partition) Produce(id uuid.UUID, request *wire.ProduceRequest) (*wire.P
 	return response, nil
 }
 
-func checkShape(request *wire.ProduceRequest) *wire.Error {
+// CheckShape refuses a request that is not worth a lookup.
+func CheckShape(request *wire.ProduceRequest) *wire.Error {
 	count := len(request.GetMessages())
 	if max(count, len(request.GetDecisions())) > wire.MaxFrameMessages {
 		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "a request may have %d messages and as many decisions", wire.MaxFrameMessages)
@@ -80,7 +83,7 @@ func checkShape(request *wire.ProduceRequest) *wire.Error {
 }
 
 // answer stores a request's messages, unless it is a resend.
-func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest) (*journal.Producer, *wire.Error) {
+func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest, lookup *Lookup) (*journal.Producer, *wire.Error) {
 	known, sequence := p.producers[id], request.GetSequence()
 	switch {
 	case known != nil && sequence == known.GetSequence():
@@ -95,7 +98,7 @@ func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest) (*journal
 		return nil, wire.Unavailablef("the partition has had %d producers in the last %v", maxProducers, producerMemory)
 	}
 	answer := &journal.Producer{Id: id[:], Sequence: sequence, FirstOffset: p.nextOffset}
-	p.append(answer, request)
+	p.append(answer, request, lookup)
 	return answer, nil
 }
 

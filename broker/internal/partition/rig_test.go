@@ -32,6 +32,9 @@ type rig struct {
 	batches  []store.Batch
 	chunks   map[string][]byte
 	inFlight *store.Write
+	// ids is the dedup store, and window its setting.
+	ids    idStore
+	window time.Duration
 }
 
 func newRig(t require.TestingT, change func(*partition.Config)) *rig {
@@ -39,6 +42,7 @@ func newRig(t require.TestingT, change func(*partition.Config)) *rig {
 		Retention: 72 * time.Hour, RetentionBytes: 1 << 30, MaxBacklog: 1 << 20, SegmentMessages: 1 << 14,
 		CheckAfter: time.Second, MaxCheckInterval: time.Minute, Jitter: func() float64 { return 0 },
 	}}
+	r.window, r.cfg.DedupWindow = time.Hour, func() time.Duration { return r.window }
 	if change != nil {
 		change(&r.cfg)
 	}
@@ -57,15 +61,23 @@ func (r *rig) from(position store.Position) []store.Batch {
 	return r.batches[i:]
 }
 
-// load reads the disk as a new primary would.
-func (r *rig) load() (*partition.Partition, error) {
-	var chunks []store.Chunk
+func (r *rig) readChunks(prefix string) (chunks []store.Chunk) {
 	for _, key := range slices.Sorted(maps.Keys(r.chunks)) {
-		if strings.HasPrefix(key, partition.StatePrefix) {
+		if strings.HasPrefix(key, prefix) {
 			chunks = append(chunks, store.Chunk{Key: key, Data: r.chunks[key]})
 		}
 	}
-	p, err := partition.Restore(7, r.epoch+1, r.cfg, chunks)
+	return chunks
+}
+
+// Produce asks the dedup store first.
+func (r *rig) Produce(producer uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, *wire.Error) {
+	return r.Partition.Produce(producer, request, r.lookUp(request))
+}
+
+// load reads the disk as a new primary would.
+func (r *rig) load() (*partition.Partition, error) {
+	p, err := partition.Restore(7, r.epoch+1, r.cfg, r.readChunks(partition.StatePrefix))
 	if err != nil {
 		return nil, err
 	}

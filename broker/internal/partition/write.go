@@ -110,6 +110,7 @@ func (p *Partition) Take() (store.Write, []*journal.Batch) {
 		w.inFlight.moreToDelete = w.deleting >= deleteBytes
 		write.Deletes, w.deletes, w.deleting = w.deletes, nil, 0
 	}
+	write.Chunks = append(write.Chunks, p.dedup.takePages()...)
 	w.inFlight.last, w.inFlight.decided = p.last, w.decided
 	w.sealed, w.decided, w.wanted = nil, nil, false
 	return write, batches
@@ -119,6 +120,9 @@ func (p *Partition) Take() (store.Write, []*journal.Batch) {
 func (p *Partition) Durable() {
 	w := &p.writes
 	w.durable = w.inFlight.last
+	p.dedup.durable = p.dedup.taken
+	p.dedup.dropBefore(max(p.dedup.durable, maxRecentEntries) - maxRecentEntries)
+	p.wantPagesDeleted()
 	for _, decided := range w.inFlight.decided {
 		p.releaseHalf(decided)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/broker/internal/window"
 )
 
 // replayBytes is how much of the journal one read fetches during a load.
@@ -31,7 +32,8 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 		return nil, err
 	}
 	cfg := s.cfg.Partition
-	cfg.Index, cfg.Partitions = target.Index, target.Count
+	cfg.Index, cfg.Routing = target.Index, target.Routing
+	cfg.DedupWindow = func() time.Duration { return s.owner.Settings(target).DedupWindow }
 	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err
@@ -39,6 +41,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	p := &Primary{
 		set: s, slot: into, partition: target, store: w.store, state: state, batches: &batchCache{},
 		done: make(chan struct{}), timerAt: math.MaxInt64,
+		indexer: indexer{store: w.window, partition: window.Partition{Broker: s.owner.ID(), ID: target.ID}, lookups: map[uint64]int{}},
 	}
 	if err := p.replay(ctx); err != nil {
 		return nil, err
@@ -49,6 +52,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 		return nil, err
 	}
 	state.Start(now.UnixNano())
+	p.indexer.unsure = state.WantsIndexing()
 	// The lanes must be whole before a consumer can reclaim its runs.
 	for segment, wanted := state.WantedIndex(); wanted; segment, wanted = state.WantedIndex() {
 		index, err := p.readIndex(ctx, segment)

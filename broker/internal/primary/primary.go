@@ -44,6 +44,7 @@ type Primary struct {
 	next, inFlight flush
 	queued         bool // with the writer
 	reading        bool // an index
+	indexer        indexer
 	timer          *time.Timer
 	timerAt        int64
 }
@@ -74,6 +75,10 @@ func (p *Primary) do(command func() *wire.Error) error {
 	if segment, wanted := p.state.WantedIndex(); wanted && !p.reading {
 		p.reading = true
 		p.set.goroutines.Go(func() { p.provideIndex(segment) })
+	}
+	if x := &p.indexer; !x.running && (x.unsure || p.state.WantsIndexing()) {
+		x.running = true
+		p.set.goroutines.Go(p.keepIndexed)
 	}
 	for _, producerGroup := range p.state.TakeNewlyDue() {
 		p.set.checks.notify(producerGroup, p)
@@ -154,6 +159,9 @@ func (p *Primary) Wait(ctx context.Context) error {
 
 // Produce answers a producer's request once its effects are durable.
 func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+	if err := partition.CheckShape(request); err != nil {
+		return nil, wire.Untouched(err)
+	}
 	size := int64(0)
 	for _, message := range request.GetMessages() {
 		size += int64(len(message))
@@ -164,13 +172,18 @@ func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire
 		}
 		defer unwritten.Release(size)
 	}
+	lookup, done := partition.NewLookup(request.GetMessages(), p.partition.Routing), func() {}
+	if lookup != nil {
+		done = p.lookUp(ctx, lookup)
+	}
 	var response *wire.ProduceResponse
 	// Not cancelled with ctx: the bytes stay in memory until they are written.
 	err := p.doDurably(context.WithoutCancel(ctx), func() (refusal *wire.Error) {
+		defer done()
 		if p.set.owner.Deleting(p.partition) {
 			return wire.Unavailablef("topic %s is being deleted", wire.ShortTopic(p.partition.Topic))
 		}
-		response, refusal = p.state.Produce(producer, request)
+		response, refusal = p.state.Produce(producer, request, lookup)
 		return refusal
 	})
 	if err != nil && response == nil {

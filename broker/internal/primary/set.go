@@ -10,10 +10,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/broker/internal/window"
 	"github.com/lanemq/lanemq/internal/backoff"
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -45,6 +48,10 @@ type Owner interface {
 	Leased() bool
 	// Deleting reports whether a partition's topic is being deleted, or has been.
 	Deleting(catalog.Partition) bool
+	// Settings returns those that hold for a partition now.
+	Settings(catalog.Partition) catalog.Settings
+	// ID is the cluster's.
+	ID() uuid.UUID
 }
 
 // Set is the primaries of the partitions that a node owns. It replaces one
@@ -98,7 +105,7 @@ func NewSet(cfg Config, owner Owner) *Set {
 }
 
 // Own begins to load a partition, unless it is owned already.
-func (s *Set) Own(target catalog.Partition, in store.Store) {
+func (s *Set) Own(target catalog.Partition, in store.Store, ids window.Store) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.slots[target.ID] != nil {
@@ -106,7 +113,7 @@ func (s *Set) Own(target catalog.Partition, in store.Store) {
 	}
 	w := s.writers[in]
 	if w == nil {
-		w = newWriter(in)
+		w = newWriter(in, ids)
 		s.writers[in] = w
 		s.goroutines.Go(func() { w.run(s) })
 	}

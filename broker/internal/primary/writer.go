@@ -9,6 +9,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/broker/internal/window"
 )
 
 // Limits for each store, so that one which hangs holds up no other.
@@ -30,6 +31,7 @@ var errFenced = errors.New("another primary has claimed the partition")
 // lone message is written at once, and batches grow by themselves under load.
 type writer struct {
 	store            store.Store
+	window           window.Store // for the dedup IDs of the store's partitions
 	unwritten, loads *semaphore.Weighted
 	wake             chan struct{}
 
@@ -44,9 +46,9 @@ type share struct {
 	batches []*journal.Batch
 }
 
-func newWriter(s store.Store) *writer {
+func newWriter(s store.Store, ids window.Store) *writer {
 	return &writer{
-		store: s, unwritten: semaphore.NewWeighted(maxUnwrittenBytes), loads: semaphore.NewWeighted(maxLoads),
+		store: s, window: ids, unwritten: semaphore.NewWeighted(maxUnwrittenBytes), loads: semaphore.NewWeighted(maxLoads),
 		wake: make(chan struct{}, 1), cancel: func() {},
 	}
 }

@@ -54,7 +54,41 @@ func (m *member) CreateTopic(ctx context.Context, request *wire.CreateTopicReque
 	if refusal != nil {
 		return nil, refusal
 	}
-	return reply(&wire.CreateTopicResponse{}, m.cluster.CreateTopic(ctx, name, int(request.GetPartitions())))
+	settings, err := catalog.SettingsFrom(request.GetSettings())
+	if err == nil {
+		err = m.cluster.CreateTopic(ctx, name, wire.Routing{Partitions: int(request.GetPartitions()), Spread: request.GetSpread()}, settings)
+	}
+	return reply(&wire.CreateTopicResponse{}, err)
+}
+
+func (m *member) ConfigureTopic(ctx context.Context, request *wire.ConfigureTopicRequest) (*wire.ConfigureTopicResponse, error) {
+	name, refusal := wire.FullTopic(request.GetTopic())
+	if refusal != nil {
+		return nil, refusal
+	}
+	settings, err := catalog.SettingsFrom(request.GetSettings())
+	if err == nil {
+		err = m.cluster.ConfigureTopic(ctx, name, settings)
+	}
+	return reply(&wire.ConfigureTopicResponse{}, err)
+}
+
+func (m *member) ConfigureDomain(ctx context.Context, request *wire.ConfigureDomainRequest) (*wire.ConfigureDomainResponse, error) {
+	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
+		return nil, refusal
+	}
+	settings, err := catalog.SettingsFrom(request.GetSettings())
+	if err == nil {
+		err = m.cluster.ConfigureDomain(ctx, request.GetDomain(), settings)
+	}
+	return reply(&wire.ConfigureDomainResponse{}, err)
+}
+
+func (m *member) DescribeDomain(ctx context.Context, request *wire.DescribeDomainRequest) (*wire.DescribeDomainResponse, error) {
+	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
+		return nil, refusal
+	}
+	return reply(m.cluster.DescribeDomain(ctx, request.GetDomain()))
 }
 
 func (m *member) ListTopics(ctx context.Context, request *wire.ListTopicsRequest) (*wire.ListTopicsResponse, error) {

@@ -69,3 +69,15 @@ func (p *proxy) DescribeTopic(ctx context.Context, request *wire.DescribeTopicRe
 func (p *proxy) DescribePartition(ctx context.Context, request *wire.DescribePartitionRequest) (*wire.DescribePartitionResponse, error) {
 	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.DescribePartition))
 }
+
+func (p *proxy) ConfigureTopic(ctx context.Context, request *wire.ConfigureTopicRequest) (*wire.ConfigureTopicResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ConfigureTopic))
+}
+
+func (p *proxy) ConfigureDomain(ctx context.Context, request *wire.ConfigureDomainRequest) (*wire.ConfigureDomainResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ConfigureDomain))
+}
+
+func (p *proxy) DescribeDomain(ctx context.Context, request *wire.DescribeDomainRequest) (*wire.DescribeDomainResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.DescribeDomain))
+}

@@ -1,0 +1,45 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/lanemq/lanemq/broker/internal/window"
+	"github.com/lanemq/lanemq/broker/internal/window/postgres"
+	"github.com/lanemq/lanemq/broker/internal/window/redis"
+)
+
+const (
+	// windowDir is the sub-folder in which a single node indexes its dedup IDs.
+	windowDir = "dedup"
+	// windowCheckTimeout is how long a start waits for Config.Dedup's store.
+	windowCheckTimeout = 5 * time.Second
+)
+
+// openWindow opens Config.Dedup's store. One that is down stops only the
+// messages that need it, so the node starts without.
+func openWindow(ctx context.Context, cfg Config) (opened window.Store, err error) {
+	if strings.HasPrefix(cfg.Dedup, "redis") {
+		opened, err = redis.New(cfg.Dedup, cfg.Logger)
+	} else if strings.HasPrefix(cfg.Dedup, "postgres") || !strings.Contains(cfg.Dedup, "://") && strings.Contains(cfg.Dedup, "=") {
+		opened, err = postgres.New(cfg.Dedup, cfg.Schema, cfg.Logger)
+	} else {
+		err = errors.New("it must be a Redis or PostgreSQL URL, such as redis://HOST:6379")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("Config.Dedup: %w", err)
+	}
+	checking, cancel := context.WithTimeout(ctx, windowCheckTimeout)
+	defer cancel()
+	switch err := opened.Check(checking); {
+	case err == nil:
+	case errors.Is(err, window.ErrUnreachable) || checking.Err() != nil:
+		cfg.Logger.Warn("the dedup store is down; messages with a dedup ID are refused until it is up", "error", err)
+	default:
+		return nil, errors.Join(fmt.Errorf("Config.Dedup: %w", err), opened.Close())
+	}
+	return opened, nil
+}
