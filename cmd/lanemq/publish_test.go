@@ -135,11 +135,11 @@ func TestPublishSaysWhatItCannotKnow(t *testing.T) {
 
 func TestTallyAfterAFailure(t *testing.T) {
 	var got tally
-	got.add(1, nil)
-	got.add(2, lanemq.ErrUnknownOutcome)
+	got.add(1, lanemq.Ack{})
+	got.add(2, lanemq.Ack{Err: lanemq.ErrUnknownOutcome})
 	require.Equal(t, "1 message stored (through line 1), and 1 more may have been", got.String())
-	got.add(3, lanemq.ErrFull)
-	got.add(4, nil)
+	got.add(3, lanemq.Ack{Err: lanemq.ErrFull})
+	got.add(4, lanemq.Ack{})
 	require.Equal(t, "2 messages stored (1 of them from after the line that failed), and 1 more may have been", got.String())
 }
 
