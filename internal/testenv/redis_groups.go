@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -127,7 +128,14 @@ func RedisDo(t testing.TB, url string, command ...string) {
 	}
 	client := config.NewClient(nil)
 	if cluster, ok := client.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(t.Context(), func(ctx context.Context, c *redis.Client) error { return c.Do(ctx, args...).Err() })
+		err = cluster.ForEachMaster(t.Context(), func(ctx context.Context, c *redis.Client) error {
+			// A dead primary stays on the list, with no slots.
+			slots, err := cluster.ClusterSlots(ctx).Result()
+			if slices.ContainsFunc(slots, func(s redis.ClusterSlot) bool { return s.Nodes[0].Addr == c.Options().Addr }) {
+				return c.Do(ctx, args...).Err()
+			}
+			return err
+		})
 	} else {
 		err = client.Do(t.Context(), args...).Err()
 	}

@@ -26,6 +26,7 @@ func RedisSentinel(t testing.TB) *Sentinel {
 sentinel auth-pass main $PASSWORD
 sentinel down-after-milliseconds main %d
 sentinel failover-timeout main 5000`, s.primary.addr.Port(), redisDownAfter), "--sentinel")
+	s.do(s.sentinel, "SENTINEL", "DEBUG", "INFO-PERIOD", 100) // Or it finds a new replica in ten seconds.
 	s.awaitWatched()
 	return s
 }
@@ -69,6 +70,6 @@ func (s *Sentinel) Failover() {
 	s.primary = s.replica
 	s.await(s.sentinel, fmt.Sprintf(" port %d ", s.primary.addr.Port()), "SENTINEL", "MASTER", "main")
 	s.startReplica()
-	s.do(s.sentinel, "SENTINEL", "RESET", "main") // Or it would look for replicas in ten seconds.
+	s.do(s.sentinel, "SENTINEL", "RESET", "main") // so that it forgets the dead server
 	s.awaitWatched()
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/window"
 )
 
-// sweepStep is how many keys a sweep reads before an Add may have its turn.
-const sweepStep = 4096
+const (
+	// sweepStep is how many keys a sweep reads before an Add may have its turn.
+	sweepStep = 4096
+	// A tidy is for at least minGarbage bytes, in a database of at most maxTidyBytes.
+	minGarbage, maxTidyBytes = 256 << 10, 128 << 20
+)
 
 // Expire implements [window.Store].
 //
@@ -26,9 +30,8 @@ func (s *Store) Expire(ctx context.Context, p window.Partition, before int64) er
 			case st == state{} || !st.Sweeping && (began || before < st.Due):
 				return nil
 			case st.Latest < before:
-				lower, upper := st.bounds()
-				st = emptyState(st.Mark)
-				return errors.Join(b.DeleteRange(lower, upper, nil), st.write(b, p))
+				empty := emptyState(st.Mark)
+				return errors.Join(s.deleteEntries(db, b, st), empty.write(b, p))
 			case !st.Sweeping:
 				st.Sweeping, st.Cursor, st.NextDue, began = true, window.ID{}, math.MaxInt64, true
 			}
@@ -36,13 +39,39 @@ func (s *Store) Expire(ctx context.Context, p window.Partition, before int64) er
 				return err
 			}
 			more = true
+			s.garbage.Add(int64(b.Count()) * minEntryBytes)
 			return st.write(b, p)
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return s.tidy(ctx)
+}
+
+func (d *database) deleteEntries(db *pebble.DB, b *pebble.Batch, st state) error {
+	lower, upper := st.bounds()
+	size, err := db.EstimateDiskUsage(lower, upper)
+	d.garbage.Add(int64(size))
+	return errors.Join(err, b.DeleteRange(lower, upper, nil))
+}
+
+// tidy compacts a small database of which a third is garbage. Left to itself,
+// Pebble waits for some tens of megabytes of writes, which may never come.
+func (d *database) tidy(ctx context.Context) error {
+	if d.garbage.Load() < minGarbage {
+		return nil
+	}
+	return d.use(ctx, false, func(db *pebble.DB) error {
+		size := db.Metrics().Total().TablesSize
+		if d.garbage.Load() < size/3 {
+			return nil
+		}
+		if d.garbage.Store(0); size > maxTidyBytes {
+			return nil
+		}
+		return db.Compact(ctx, []byte{0}, []byte{0xff}, false)
+	})
 }
 
 // sweep takes one step.

@@ -23,11 +23,11 @@ const (
 	// format has another name.
 	formatFile = "LANEMQ-DEDUP-1"
 
-	memTableBytes = 8 << 20
-	// cacheBytes is all the memory for data, as Pebble takes its memtables out
-	// of it. The rest holds the filters of about 20 million IDs.
-	cacheBytes      = 64 << 20
-	filterBitsPerID = 12
+	memTableBytes = 4 << 20
+	// cacheBytes includes the memtables. The rest is mostly for the tables'
+	// own filters.
+	cacheBytes      = 32 << 20
+	filterBitsPerID = 10
 )
 
 // database is made by the first write, and discarded when it proves corrupt.
@@ -37,6 +37,8 @@ type database struct {
 	log     *slog.Logger
 	lock    *pebble.Lock
 	corrupt atomic.Bool
+	filters filters
+	garbage atomic.Int64 // about the bytes deleted since the last tidy
 
 	mu sync.RWMutex // held to read while db is in use
 	db *pebble.DB   // nil while the store is empty
@@ -205,7 +207,9 @@ func (d *database) options() *pebble.Options {
 		CacheSize:                   cacheBytes,
 		MemTableSize:                memTableBytes,
 		MemTableStopWritesThreshold: 3,
-		L0StopWritesThreshold:       24,
+		// Few lookups get past the filter, so deep levels cost less than merging them would.
+		L0CompactionThreshold: 24,
+		L0StopWritesThreshold: 64,
 		// Or an idle store would keep the files of entries that have all gone.
 		FlushDelayDeleteRange: time.Second,
 		EventListener: &pebble.EventListener{

@@ -29,8 +29,10 @@ var _ window.Store = (*Store)(nil)
 // Lookup implements [window.Store].
 func (s *Store) Lookup(ctx context.Context, p window.Partition, ids []window.ID) (mark window.Mark, entries []window.Entry, err error) {
 	err = s.use(ctx, false, func(db *pebble.DB) error {
+		s.filters.mu.RLock()
+		defer s.filters.mu.RUnlock()
 		return view(db, p, func(it *pebble.Iterator, st state) error {
-			found, err := find(it, st, ids)
+			found, err := find(it, st, s.filters.current, ids)
 			if err == nil {
 				mark, entries = st.Mark, found
 			}
@@ -40,11 +42,17 @@ func (s *Store) Lookup(ctx context.Context, p window.Partition, ids []window.ID)
 	return mark, entries, err
 }
 
-func find(it *pebble.Iterator, st state, ids []window.ID) ([]window.Entry, error) {
+func find(it *pebble.Iterator, st state, f filter, ids []window.ID) ([]window.Entry, error) {
 	var entries []window.Entry
 	var key []byte
-	for _, i := range keyOrder(len(ids), func(i int) *window.ID { return &ids[i] }) {
-		if key = st.appendKey(key[:0], ids[i]); !it.SeekPrefixGE(key) {
+	var likely []window.ID
+	for _, id := range ids {
+		if key = st.appendKey(key[:0], id); f.mayHave(key) {
+			likely = append(likely, id)
+		}
+	}
+	for _, i := range keyOrder(len(likely), func(i int) *window.ID { return &likely[i] }) {
+		if key = st.appendKey(key[:0], likely[i]); !it.SeekPrefixGE(key) {
 			if err := it.Error(); err != nil {
 				return nil, err
 			}
@@ -54,7 +62,7 @@ func find(it *pebble.Iterator, st state, ids []window.ID) ([]window.Entry, error
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, window.Entry{ID: ids[i], Offset: r.offset, Time: r.time})
+		entries = append(entries, window.Entry{ID: likely[i], Offset: r.offset, Time: r.time})
 	}
 	return window.Arrange(ids, entries), nil
 }
@@ -90,6 +98,8 @@ func (s *Store) Add(ctx context.Context, p window.Partition, a window.Addition) 
 			e := a.Entries[i]
 			r := record{offset: e.Offset, time: e.Time, grace: uint64(max(1, a.Window.Milliseconds()/2))}
 			key, value = st.appendKey(key[:0], e.ID), r.append(value[:0])
+			s.filters.current.add(key)
+			s.filters.next.add(key)
 			if err := b.Set(key, value, nil); err != nil {
 				return err
 			}
@@ -98,18 +108,24 @@ func (s *Store) Add(ctx context.Context, p window.Partition, a window.Addition) 
 		mark, st.Mark = a.To, a.To
 		return st.write(b, p)
 	})
+	if err == nil && mark == a.To {
+		s.tend(ctx, len(a.Entries))
+	}
 	return mark, err
 }
 
 // Clear implements [window.Store].
 func (s *Store) Clear(ctx context.Context, p window.Partition) error {
-	return s.change(ctx, p, false, func(_ *pebble.DB, b *pebble.Batch, st state) error {
+	err := s.change(ctx, p, false, func(db *pebble.DB, b *pebble.Batch, st state) error {
 		if st == (state{}) {
 			return nil
 		}
-		lower, upper := st.bounds()
-		return errors.Join(b.DeleteRange(lower, upper, nil), b.Delete(stateKey(p), nil))
+		return errors.Join(s.deleteEntries(db, b, st), b.Delete(stateKey(p), nil))
 	})
+	if err != nil {
+		return err
+	}
+	return s.tidy(ctx)
 }
 
 // Check implements [window.Store].
@@ -143,6 +159,8 @@ func (s *Store) change(ctx context.Context, p window.Partition, create bool, f f
 		return ctx.Err()
 	}
 	return s.use(ctx, create, func(db *pebble.DB) error {
+		s.filters.mu.RLock()
+		defer s.filters.mu.RUnlock()
 		b := db.NewBatch()
 		defer b.Close()
 		if err := view(db, p, func(_ *pebble.Iterator, st state) error { return f(db, b, st) }); err != nil {

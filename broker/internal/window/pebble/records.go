@@ -18,6 +18,8 @@ const (
 	spaceState = 's' // broker, partition
 )
 
+const entryKeyBytes = 1 + len(state{}.Prefix) + len(window.ID{})
+
 var (
 	be           = binary.BigEndian
 	errMalformed = errors.New("a record is malformed")

@@ -186,7 +186,13 @@ func TestCluster(t *testing.T) {
 		windowtest.Expect(t, s, p, ids, second.To, entries)
 	}
 
+	require.NoError(t, s.Check(t.Context()))
 	url = servers.URL()
+	testenv.RedisDo(t, url, "FLUSHALL")
+	for id := range uint64(partitions) {
+		windowtest.Expect(t, s, window.Partition{ID: id}, ids, window.Mark{}, nil)
+	}
+
 	one, _, _ = strings.Cut(strings.Replace(url, "+cluster", "", 1), ",")
 	testenv.RedisDo(t, one, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
 	refused(t, s.Check(t.Context()), "noeviction")

@@ -36,33 +36,35 @@ func key(p window.Partition) string { return fmt.Sprintf("lanemq:dedup:1:{%s:%d}
 
 func bucketOf(id *window.ID) uint32 { return be.Uint32(id[:]) >> 12 }
 
-// byBucket makes the scripts' arguments: the buckets of n IDs, then for each
-// bucket what write appends for its IDs, in their order.
-func byBucket(n int, id func(int) *window.ID, size int, write func([]byte, int) []byte) []any {
+// byBucket makes a script's request from n IDs: for each bucket its name, a
+// length, and the size bytes that write appends for each of its IDs. That is
+// cheaper at both ends than an argument for each.
+func byBucket(n int, id func(int) *window.ID, size int, write func([]byte, int) []byte) []byte {
 	order := make([]uint64, n)
 	for i := range order {
 		order[i] = uint64(bucketOf(id(i)))<<32 | uint64(i)
 	}
 	slices.Sort(order)
-	names, data := make([]byte, 0, n*bucketBytes), make([]byte, 0, n*size)
-	buckets, values := make([]any, 0, 2*n+4), make([]any, 0, n)
-	start := 0
-	for at, o := range order {
-		data = write(data, int(uint32(o)))
-		if bucket := o >> 32; at == n-1 || order[at+1]>>32 != bucket {
-			names = append(names, byte(bucket>>12), byte(bucket>>4), byte(bucket<<4))
-			buckets, values = append(buckets, names[len(names)-bucketBytes:]), append(values, data[start:])
-			start = len(data)
+	request := make([]byte, 0, n*(bucketBytes+4+size))
+	for len(order) > 0 {
+		bucket, count := order[0]>>32, 1
+		for count < len(order) && order[count]>>32 == bucket {
+			count++
 		}
+		request = be.AppendUint32(append(request, byte(bucket>>12), byte(bucket>>4), byte(bucket<<4)), uint32(count*size))
+		for _, o := range order[:count] {
+			request = write(request, int(uint32(o)))
+		}
+		order = order[count:]
 	}
-	return append(buckets, values...)
+	return request
 }
 
 // Lookup implements [window.Store].
 func (s *Store) Lookup(ctx context.Context, p window.Partition, ids []window.ID) (window.Mark, []window.Entry, error) {
-	args := byBucket(len(ids), func(i int) *window.ID { return &ids[i] }, restBytes,
+	request := byBucket(len(ids), func(i int) *window.ID { return &ids[i] }, restBytes,
 		func(b []byte, i int) []byte { return append(b, ids[i][restFrom:idBytes]...) })
-	reply, err := s.run(ctx, lookupScript, p, args...)
+	reply, err := s.run(ctx, lookupScript, p, request)
 	if err != nil {
 		return window.Mark{}, nil, err
 	}
@@ -90,13 +92,13 @@ func (s *Store) Add(ctx context.Context, p window.Partition, a window.Addition) 
 	entries := window.Latest(a.Entries)
 	grace := min(max(1, a.Window.Milliseconds()/2), math.MaxUint32)
 	earliest, latest := int64(math.MaxInt64-grace), int64(math.MinInt64)
-	args := byBucket(len(entries), func(i int) *window.ID { return &entries[i].ID }, entryBytes, func(b []byte, i int) []byte {
+	request := byBucket(len(entries), func(i int) *window.ID { return &entries[i].ID }, entryBytes, func(b []byte, i int) []byte {
 		e := &entries[i]
 		earliest, latest = min(earliest, e.Time), max(latest, e.Time)
 		b = be.AppendUint64(append(b, e.ID[restFrom:idBytes]...), e.Offset)
 		return be.AppendUint32(be.AppendUint64(b, uint64(e.Time)), uint32(grace))
 	})
-	reply, err := s.run(ctx, addScript, p, append(args, packMark(a.From), packMark(a.To), latest, earliest+grace)...)
+	reply, err := s.run(ctx, addScript, p, request, packMark(a.From), packMark(a.To), latest, earliest+grace)
 	if err != nil {
 		return window.Mark{}, err
 	}

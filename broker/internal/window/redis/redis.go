@@ -90,7 +90,13 @@ func (s *Store) vet(ctx context.Context, server redis.Cmdable) error {
 func (s *Store) Check(ctx context.Context) error {
 	_, err := s.call(ctx, func() (string, error) {
 		if cluster, ok := s.client.(*redis.ClusterClient); ok {
-			return "", cluster.ForEachMaster(ctx, func(ctx context.Context, server *redis.Client) error { return s.vet(ctx, server) })
+			return "", cluster.ForEachMaster(ctx, func(ctx context.Context, server *redis.Client) error {
+				// A dead primary stays on the list after its replica has taken over.
+				if err := s.vet(ctx, server); needsOperator(err) {
+					return err
+				}
+				return nil
+			})
 		}
 		return "", s.vet(ctx, s.client)
 	})

@@ -29,6 +29,17 @@ local function writeState(s)
   redis.call('HSET', key, 'state', struct.pack(STATE, s.mark, s.fields, s.latest, s.due, s.nextDue, s.cursor))
 end
 
+-- readChunk takes the next buckets from what byBucket has made. It returns their
+-- names, their data, what the hash has in them, and where to go on.
+local function readChunk(request, at)
+  local read, size, names, data = struct.unpack, #request, {}, {}
+  for i = 1, CHUNK do
+    names[i], data[i], at = read('>c3I4c0', request, at)
+    if at > size then break end
+  end
+  return names, data, redis.call('HMGET', key, unpack(names)), at
+end
+
 -- A write that changes nothing: a replica refuses it. After it, Redis also lets
 -- a script write although memory is full.
 local function needPrimary()
