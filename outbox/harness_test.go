@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker"
@@ -22,7 +23,10 @@ import (
 	"github.com/lanemq/lanemq/outbox"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	// GORM never stops the goroutine of its cache of statements.
+	testenv.Main(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
+}
 
 const (
 	topic     = "orders"

@@ -40,7 +40,8 @@ const (
 // always safe to go back. A cursor lives in memory for one [term] and starts
 // below every row, so the transaction IDs in a restored dump do no harm.
 //
-// SQLite commits in the order of positions, and needs no snapshot.
+// SQLite commits in the order of positions. It needs no snapshot, and its end is
+// the last row.
 type cursor struct {
 	position int64
 	snapshot string
@@ -92,10 +93,11 @@ const prepareSession = `SELECT pg_current_snapshot()::text, concat(
 // on one server need to agree on the hash.
 const inShards = `($1::integer >> (coalesce(hashtext(nullif(o.key, '')), o.position) & 15)::integer) & 1 = 1`
 
-// notParked leaves out a parked row, and the later rows of its key.
+// notParked leaves out a parked row, and the later rows of its key. The offset
+// and the addition keep each test to one probe, however many are parked.
 const notParked = `((SELECT NOT EXISTS (SELECT 1 FROM {outbox_parked}))
-	OR NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.position = o.position)
-	AND NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.key = o.key AND p.position < o.position
+	OR NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.position = o.position LIMIT 1 OFFSET 0)
+	AND NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.key = o.key AND p.position + 0 < o.position
 		AND p.topic = replace(o.topic, 'lane://default/', '')))`
 
 const wantedOnPostgres = inShards + `
@@ -148,15 +150,21 @@ var messageColumns = fmt.Sprintf(`CASE WHEN size <= %[1]d THEN topic ELSE '' END
 	CASE WHEN size <= %[1]d THEN metadata END, CASE WHEN size <= %[1]d THEN binary_metadata END,
 	CASE WHEN size <= %[1]d THEN payload END`, maxRowBytes)
 
-// read runs a scan. snapshot must have been taken before.
+var lastPosition = sqldb.Statement{SQLite: `SELECT ifnull(max(position), 0) FROM {outbox}`}
+
+// read runs a scan. On PostgreSQL, snapshot must have been taken before.
 func (t *table) read(ctx context.Context, q querier, shards shardSet, s scan, snapshot string) (page, error) {
 	spellings := make([]string, 0, 2*len(s.topics))
 	for _, topic := range s.topics {
 		spellings = append(spellings, topic, "lane://default/"+topic)
 	}
 	args := []any{int32(shards), s.from.position, jsonArray(spellings), s.only}
+	// A page that is not full leads to the end, past any rows that were left out.
+	end := int64(math.MaxInt64)
 	if t.dialect == sqldb.Postgres {
 		args = append(args, s.from.snapshot)
+	} else if err := q.Query(ctx, sqldb.Into(&end), t.lastSQL); err != nil {
+		return page{}, err
 	}
 	p, size := page{next: cursor{position: s.from.position, snapshot: snapshot}}, 0
 	err := q.Query(ctx, func(result sqldb.Row) error {
@@ -167,8 +175,8 @@ func (t *table) read(ctx context.Context, q querier, shards shardSet, s scan, sn
 		return err
 	}, t.readSQL, args...)
 	p.full = len(p.rows) == pageRows || size >= pageBytes
-	if !p.full && t.dialect == sqldb.Postgres {
-		p.next.position = math.MaxInt64
+	if !p.full {
+		p.next.position = max(p.next.position, end)
 	}
 	return p, err
 }
