@@ -129,8 +129,8 @@ func RedisDo(t testing.TB, url string, command ...string) {
 	client := config.NewClient(nil)
 	if cluster, ok := client.(*redis.ClusterClient); ok {
 		err = cluster.ForEachMaster(t.Context(), func(ctx context.Context, c *redis.Client) error {
-			// A dead primary stays on the list, with no slots.
-			slots, err := cluster.ClusterSlots(ctx).Result()
+			// A dead primary stays on the list after its replica has taken over.
+			slots, err := cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // ClusterShards is what lists it.
 			if slices.ContainsFunc(slots, func(s redis.ClusterSlot) bool { return s.Nodes[0].Addr == c.Options().Addr }) {
 				return c.Do(ctx, args...).Err()
 			}

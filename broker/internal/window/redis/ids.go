@@ -91,7 +91,7 @@ func (s *Store) Lookup(ctx context.Context, p window.Partition, ids []window.ID)
 func (s *Store) Add(ctx context.Context, p window.Partition, a window.Addition) (window.Mark, error) {
 	entries := window.Latest(a.Entries)
 	grace := min(max(1, a.Window.Milliseconds()/2), math.MaxUint32)
-	earliest, latest := int64(math.MaxInt64-grace), int64(math.MinInt64)
+	earliest, latest := math.MaxInt64-grace, int64(math.MinInt64)
 	request := byBucket(len(entries), func(i int) *window.ID { return &entries[i].ID }, entryBytes, func(b []byte, i int) []byte {
 		e := &entries[i]
 		earliest, latest = min(earliest, e.Time), max(latest, e.Time)
