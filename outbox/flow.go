@@ -1,13 +1,14 @@
 package outbox
 
 import (
-	"cmp"
+	"errors"
 	"iter"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -43,6 +44,9 @@ type flow struct {
 	topics map[string]*topic
 	// partitioned is false for a sink whose topics fail as a whole.
 	partitioned bool
+	// outdated means that a spread topic is gone. Its successor may have barriers,
+	// which must not go by these outlets.
+	outdated bool
 	// taken has the rows that have been read and not deleted or forgotten,
 	// because a cursor that goes back reads them again.
 	taken   map[int64]struct{}
@@ -78,19 +82,24 @@ func (f *flow) outlets() iter.Seq[*outlet] {
 	}
 }
 
-// outletOf goes by the producer's routing. Order needs only that a key has one outlet.
+// outletOf goes by the producer's routing. Order needs only that a lane has one outlet.
 func (f *flow) outletOf(r *row) *outlet {
 	m := &r.message
 	t := f.topics[m.Topic]
 	if t == nil {
-		t = &topic{name: m.Topic, split: !f.partitioned}
+		t = &topic{name: m.Topic}
+		if !f.partitioned {
+			t.routing.Partitions = 1
+		}
 		t.outlets = []*outlet{{topic: t}}
 		f.topics[m.Topic] = t
 	}
 	if len(t.outlets) == 1 {
 		return t.outlets[0]
 	}
-	return t.outlets[wire.PartitionOf([]byte(cmp.Or(m.Key, m.DedupID)), len(t.outlets))]
+	// A barrier that a spread topic will refuse may go to any outlet.
+	partition, _ := t.routing.Route(&wire.View{Key: []byte(m.Key), SubKey: []byte(m.SubKey), DedupID: []byte(m.DedupID)})
+	return t.outlets[partition]
 }
 
 // plan returns the next read, or nil if there is none to make. due says whether
@@ -208,7 +217,7 @@ func (f *flow) cutAtInvalid(p *page) {
 func (f *flow) batches(now time.Time) (batches []batch) {
 	for o := range f.outlets() {
 		if len(o.queue) > 0 && !o.isSending() && !now.Before(o.retryAt) {
-			batches = append(batches, batch{outlet: o, rows: o.queue, split: o.topic.split})
+			batches = append(batches, batch{outlet: o, rows: o.queue, routed: o.topic.routing.Partitions > 0})
 			o.queue, o.bytes, o.sentAt = nil, 0, now
 		}
 	}
@@ -233,6 +242,7 @@ func (f *flow) settle(res result, now time.Time) (failures int, cause error) {
 			continue
 		}
 		failed = append(failed, r)
+		f.outdated = f.outdated || o.topic.routing.Spread && errors.Is(res.errs[i], lanemq.ErrNotFound)
 		switch key := r.message.Key; {
 		case refusedKeys[key]:
 		case isRefusal(res.errs[i]):
@@ -249,10 +259,10 @@ func (f *flow) settle(res result, now time.Time) (failures int, cause error) {
 		o.failures++
 		o.retryAt = now.Add(publishBackoff.Delay(o.failures, rand.Float64()))
 	}
-	keepFirst := len(refusedKeys) == 0 && o.failures%rereadEvery != 0 && res.partitions <= 1
+	keepFirst := len(refusedKeys) == 0 && o.failures%rereadEvery != 0 && res.routing.Partitions <= 1
 	f.forget(o, append(failed, o.queue...), keepFirst)
-	if res.partitions > 0 {
-		o.topic.splitInto(res.partitions)
+	if res.routing.Partitions > 0 {
+		o.topic.split(res.routing)
 	}
 	return o.failures, cause
 }
@@ -285,11 +295,11 @@ func (f *flow) fallBehind(o *outlet) {
 	}
 }
 
-// splitInto needs the topic's one outlet to be behind, and to have no rows if
+// split needs the topic's one outlet to be behind, and to have no rows if
 // there is more than one partition.
-func (t *topic) splitInto(partitions int) {
-	t.split = true
-	for len(t.outlets) < partitions {
+func (t *topic) split(routing wire.Routing) {
+	t.routing = routing
+	for len(t.outlets) < routing.Partitions {
 		t.outlets = append(t.outlets, &outlet{topic: t, behind: new(*t.outlets[0].behind)})
 	}
 }

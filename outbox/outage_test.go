@@ -106,6 +106,17 @@ func TestAPartitionThatIsDownHoldsUpNoOther(t *testing.T) {
 	got.expect(keyIn(1-up, 2), numbers(7000)...)
 }
 
+func TestARelayGoesOnAfterItsTopicIsDeleted(t *testing.T) {
+	d, client := sqltest.New(t, sqltest.SQLite), brokertest.Start(t, broker.Config{}).Client()
+	b := open(t, d)
+	b.relay(outbox.RelayConfig{Client: client})
+	b.send(event("k", "deleted"))
+	d.Await(0, countRows)
+	require.NoError(t, client.Admin().DeleteTopic(t.Context(), topic))
+	b.send(numbered(topic, 3, "k")...)
+	receive(t, client, topic).expect("k", numbers(3)...)
+}
+
 func TestARelayRidesOutTheLossOfItsDatabase(t *testing.T) {
 	sqltest.EachPostgres(t, func(t *testing.T, d *sqltest.Database) {
 		behind, link := d.Proxied()

@@ -2,12 +2,11 @@ package outbox
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/backoff"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const (
@@ -37,7 +36,8 @@ type outlet struct {
 type topic struct {
 	name    string
 	outlets []*outlet
-	split   bool
+	// routing has no partitions until it is known.
+	routing wire.Routing
 }
 
 func (o *outlet) isSending() bool { return !o.sentAt.IsZero() }
@@ -60,17 +60,17 @@ func (o *outlet) isStalled(now time.Time) bool {
 type batch struct {
 	outlet *outlet
 	rows   []*row
-	// split is the topic's at the time.
-	split bool
+	// routed means that the topic's routing is known.
+	routed bool
 }
 
 // result is how a batch has fared.
 type result struct {
 	batch
-	// errs is nil if all rows are stored, and otherwise has an entry for each.
+	// errs has an entry for each row, or none if all are stored.
 	errs []error
-	// partitions is the topic's count, if that was needed and is known.
-	partitions int
+	// routing is the topic's, if that was needed and has been found.
+	routing wire.Routing
 }
 
 // publish runs on a goroutine of its own, and touches no outlet.
@@ -80,36 +80,14 @@ func (r *Relay) publish(ctx context.Context, b batch) result {
 		messages[i] = row.message
 	}
 	timeout := publishTimeout
-	if !b.split {
+	if !b.routed {
 		timeout = firstTimeout
 	}
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	acks, err := r.sink.Publish(limited, messages...)
-
-	res := result{batch: b, errs: errorsOf(len(messages), acks, err)}
-	if res.errs != nil && !b.split {
-		res.partitions = r.topics.partitionsOf(ctx, messages[0].Topic)
+	res := result{batch: b, errs: publishTo(limited, r.sink, messages)}
+	if res.errs != nil && !b.routed {
+		res.routing = r.topics.routingOf(ctx, messages[0].Topic)
 	}
 	return res
-}
-
-// errorsOf takes a message for stored only if the sink has clearly said so.
-func errorsOf(messages int, acks []lanemq.Ack, err error) (errs []error) {
-	if len(acks) == messages {
-		for i, ack := range acks {
-			if ack.Err != nil && errs == nil {
-				errs = make([]error, messages)
-			}
-			if ack.Err != nil {
-				errs[i] = ack.Err
-			}
-		}
-	} else if len(acks) > 0 {
-		err = fmt.Errorf("the sink gave %d acks for %d messages", len(acks), messages)
-	}
-	if errs != nil || err == nil {
-		return errs
-	}
-	return slices.Repeat([]error{err}, messages)
 }

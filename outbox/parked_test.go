@@ -54,6 +54,32 @@ func TestARowThatIsTooLargeParksOnlyItsKey(t *testing.T) {
 	})
 }
 
+func TestABarrierThatASpreadTopicRefusesParksNoOtherKey(t *testing.T) {
+	d, client := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{}).Client()
+	require.NoError(t, client.Admin().CreateTopic(t.Context(), topic, lanemq.TopicConfig{Partitions: 3, Spread: true}))
+	b, messages := open(t, d), numbered(topic, 20, keys(5)...)
+	for i := range messages {
+		messages[i].SubKey = "s"
+	}
+	messages[7].SubKey, messages[61].SubKey = "", "" // key2's second, and key1's thirteenth
+	b.send(messages...)
+	b.relay(outbox.RelayConfig{Client: client})
+
+	got := receive(t, client, topic)
+	for key, count := range map[string]int{"key0": 20, "key1": 12, "key2": 1, "key3": 20, "key4": 20} {
+		got.expect(key, numbers(count)...)
+	}
+	parked := b.awaitParked(2)
+	assert.Equal(t, []int64{8, 62}, []int64{parked[0].Position, parked[1].Position})
+	assert.Contains(t, parked[0].Reason, "no barriers")
+	d.Await(8+19, countRows)
+
+	d.Exec("UPDATE {outbox} SET sub_key = 's'")
+	require.NoError(t, b.Retry(t.Context(), 8, 62))
+	got.expect("key1", numbers(20)...)
+	got.expect("key2", numbers(20)...)
+}
+
 func TestARowThatTheSinkRefusesCanBeDropped(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		client := brokertest.Start(t, broker.Config{}).Client()

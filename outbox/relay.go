@@ -39,11 +39,14 @@ type RelayConfig struct {
 	// PollInterval is the longest that an idle relay goes without looking for
 	// rows. Default: 100 ms.
 	PollInterval time.Duration
+
+	rescan time.Duration // for tests
 }
 
 func (cfg RelayConfig) checked() (RelayConfig, error) {
 	cfg.Lease = cmp.Or(cfg.Lease, defaultLease)
 	cfg.PollInterval = cmp.Or(cfg.PollInterval, defaultPollInterval)
+	cfg.rescan = cmp.Or(cfg.rescan, rescanInterval)
 	switch {
 	case (cfg.Client == nil) == (cfg.Sink == nil):
 		return cfg, invalidf("RelayConfig needs exactly one of Client and Sink")

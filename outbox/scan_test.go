@@ -183,6 +183,16 @@ func TestOrderSurvivesASinkThatFailsAtRandom(t *testing.T) {
 	}, sqltest.Pgx, sqltest.SQLite)
 }
 
+func TestARowWithAnotherServersXIDIsFound(t *testing.T) {
+	d := sqltest.New(t, sqltest.Pgx)
+	b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
+	b.relay(outbox.WithRescan(outbox.RelayConfig{Client: client, Lease: time.Hour}, time.Millisecond))
+	b.send(event("k", "0"))
+	d.Await(0, countRows)
+	d.Exec("INSERT INTO {outbox} (xid, topic, key, payload) VALUES ('3', 'orders', 'k', '1'), ('99999999999', 'orders', 'k', '2')")
+	receive(t, client, topic).expect("k", numbers(3)...)
+}
+
 func TestPollingDeliversWithoutWakeUps(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		_, got := relayed(t, d)

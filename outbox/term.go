@@ -19,7 +19,7 @@ const (
 	choreInterval = 500 * time.Millisecond
 	// rescanInterval is how often a relay that has nothing else to do reads from
 	// the start, for rows that were copied in with another server's xid.
-	rescanInterval = time.Minute
+	rescanInterval = 5 * time.Minute
 )
 
 // term is a relay's work under one claim. Any failure of the database ends it,
@@ -48,7 +48,7 @@ func newTerm(r *Relay, c claim, asked time.Time) *term {
 	return t
 }
 
-// serve returns nil when the relay is stopping, or should have other shards.
+// serve returns nil when the relay is stopping, or should start afresh.
 func (t *term) serve(ctx, stopping context.Context) error {
 	defer t.goroutines.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
@@ -69,7 +69,7 @@ func (t *term) serve(ctx, stopping context.Context) error {
 	if t.claim.shards == 0 {
 		<-ending.Done()
 	}
-	for err == nil && ending.Err() == nil {
+	for err == nil && ending.Err() == nil && !t.flow.outdated {
 		if err = t.dispatch(ctx, sending); err == nil {
 			err = t.step(ctx, ending)
 		}
@@ -200,7 +200,7 @@ func (t *term) park(ctx context.Context) error {
 func (t *term) chores(ctx context.Context, now time.Time) error {
 	t.lastChores = now
 	t.flow.tidy()
-	if now.Sub(t.lastRescan) >= rescanInterval && t.flow.rescan() {
+	if now.Sub(t.lastRescan) >= t.relay.cfg.rescan && t.flow.rescan() {
 		t.lastRescan = now
 	}
 	return t.relay.table.unpark(ctx, t.claim, t.flow.rewind)
