@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"strconv"
 	"sync"
 	"time"
@@ -122,11 +121,7 @@ func (c *jetStreamClient) connect(ctx context.Context, addr string, persist jets
 	return nil
 }
 
-func (c *jetStreamClient) partition(e event) int {
-	hash := fnv.New32a()
-	hash.Write([]byte(e.key))
-	return int(hash.Sum32() % uint32(c.partitions))
-}
+func (c *jetStreamClient) partition(e event) int { return hashKey(e.key, c.partitions) }
 
 func (c *jetStreamClient) publish(ctx context.Context, events []event) error {
 	if c.streams == 1 || len(events) == 1 {

@@ -12,10 +12,13 @@ import (
 	"github.com/lanemq/lanemq/broker"
 )
 
-const laneMQTopic = "bench"
+const (
+	laneMQTopic = "bench"
+	laneMQGroup = "bench"
+)
 
 func serveLaneMQ(ctx context.Context, at site) (addr string, stop func() error, err error) {
-	cfg := broker.Config{Dir: at.Dir, Listen: cmp.Or(at.Listen, "127.0.0.1:0"), Schema: at.Schema}
+	cfg := broker.Config{Dir: at.Dir, Listen: cmp.Or(at.Listen, "127.0.0.1:0"), Schema: at.Schema, Dedup: at.Dedup}
 	if at.Postgres != "" {
 		cfg.Stores = []string{at.Postgres}
 	}
@@ -36,7 +39,7 @@ func laneMQModes(way dispatch) func(workload) []mode {
 		if err != nil {
 			return nil, err
 		}
-		sub, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{Addrs: addrs, ConsumerGroup: "bench", Concurrency: workers}, nil)
+		sub, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{Addrs: addrs, ConsumerGroup: laneMQGroup, Concurrency: workers}, nil)
 		if err != nil {
 			return nil, errors.Join(err, pub.Close())
 		}
@@ -58,10 +61,21 @@ func (c *laneMQClient) publish(_ context.Context, events []event) error {
 	messages := make([]*message.Message, len(events))
 	for i, e := range events {
 		// The producer gives each a UUID.
-		messages[i] = message.NewMessage("", e.payload)
-		messages[i].Metadata.Set(lanemill.MetadataKey, e.key)
+		messages[i] = e.toWatermill("")
 	}
 	return c.pub.Publish(laneMQTopic, messages...)
+}
+
+func (e event) toWatermill(uuid string) *message.Message {
+	msg := message.NewMessage(uuid, e.payload)
+	msg.Metadata.Set(lanemill.MetadataKey, e.key)
+	if e.subKey != "" {
+		msg.Metadata.Set(lanemill.MetadataSubKey, e.subKey)
+	}
+	if e.dedupID != "" {
+		msg.Metadata.Set(lanemill.MetadataDedupID, e.dedupID)
+	}
+	return msg
 }
 
 func (c *laneMQClient) consume(ctx context.Context, handle func([]byte) error) error {

@@ -21,8 +21,8 @@ var (
 
 // event is a message to publish.
 type event struct {
-	key     string
-	payload []byte
+	key, subKey, dedupID string
+	payload              []byte
 }
 
 // ledger numbers each key's events, and checks that they are handled once
@@ -94,6 +94,23 @@ func (l *ledger) record(payload []byte) bool {
 	return false
 }
 
+// work records a payload that takes time to handle. It must be its key's next
+// from the start, so two of a key that overlap are out of order.
+func (l *ledger) work(payload []byte, handle func()) {
+	wasNext := l.isNext(payload)
+	handle()
+	if l.record(payload) && !wasNext {
+		key, number, _ := readPayload(payload)
+		l.fail(fmt.Errorf("message %d of %s is %w: it began before the last had ended", number, l.keys[key].name, errOutOfOrder))
+	}
+}
+
+// isNext reports whether all of a payload's key before it is handled, and it is not.
+func (l *ledger) isNext(payload []byte) bool {
+	key, number, ok := readPayload(payload)
+	return ok && key < uint32(len(l.keys)) && l.keys[key].handled.Load() == number
+}
+
 // keysBehind counts the keys, from the given one on, that have an event not yet handled.
 func (l *ledger) keysBehind(from int) (n int) {
 	for key := from; key < len(l.keys); key++ {
@@ -104,10 +121,24 @@ func (l *ledger) keysBehind(from int) (n int) {
 	return n
 }
 
+// made counts the events of every key.
+func (l *ledger) made() (n int64) {
+	for key := range l.keys {
+		n += int64(l.keys[key].made.Load())
+	}
+	return n
+}
+
 // drain waits until every event is handled.
-func (l *ledger) drain(ctx context.Context) error {
-	if until(ctx, patience, func() bool { return l.keysBehind(0) == 0 }) {
-		return nil
+func (l *ledger) drain(ctx context.Context) error { return l.await(ctx, l.made()) }
+
+// await waits until n events are handled, however long that takes while some are.
+func (l *ledger) await(ctx context.Context, n int64) error {
+	for before := int64(-1); l.handled.Load() > before; {
+		before = l.handled.Load()
+		if until(ctx, patience, func() bool { return l.handled.Load() >= n }) {
+			return nil
+		}
 	}
 	return fmt.Errorf("messages of %d keys are %w", l.keysBehind(0), errLost)
 }

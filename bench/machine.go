@@ -44,6 +44,18 @@ func residentMiB(pid int) (float64, error) {
 	return kib / (1 << 10), err
 }
 
+// peakMiB is the most resident memory that a process has had. Outside Linux it
+// is what it has now.
+func peakMiB(pid int) (float64, error) {
+	text := procField(fmt.Sprintf("/proc/%d/status", pid), "VmHWM")
+	if text == "" {
+		return residentMiB(pid)
+	}
+	var kib float64
+	_, err := fmt.Sscan(text, &kib)
+	return kib / (1 << 10), err
+}
+
 // procField is empty where there is no such file or field, as outside Linux.
 func procField(path, field string) string {
 	text, err := os.ReadFile(path)

@@ -1,9 +1,9 @@
 // Command bench measures LaneMQ beside other brokers, and prints a Markdown
 // report. Each run has a broker process and a store of its own, and fails if a
 // message is lost, repeated or out of order. Drills measure what a fault costs
-// a cluster of three processes.
+// a cluster of three processes. A study makes several runs and compares them.
 //
-// To add a workload, a drill or a peer, add an entry to workloads, drills or systems.
+// To add one of these or a peer, add an entry to workloads, drills, studies or systems.
 package main
 
 import (
@@ -40,7 +40,7 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if len(p.drills) > 0 || slices.ContainsFunc(p.systems, func(s system) bool { return s.onPostgres }) {
+	if p.usesPostgres() {
 		database, err := describeDatabase(ctx, p.postgres, p.dir)
 		if err != nil {
 			return err
@@ -55,17 +55,23 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.WriteString(out, report(p, host, results)+reportDrills(findings))
-	return err
+	studied, failures := p.runStudies(ctx, progress)
+	_, err = io.WriteString(out, report(p, host, results)+reportDrills(findings)+reportStudies(p, studied))
+	return errors.Join(failures, err)
 }
 
 func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", names(selectable()), "the workloads to run, and the drills, which ignore -systems")
+	workloadNames := flags.String("workloads", names(selectable()), "the workloads, drills and studies to run. Drills ignore -systems; of the studies,\n"+
+		"hot and retail use all of them, dedup each LaneMQ, and the rest the first LaneMQ")
 	systemNames := flags.String("systems", "lanemq,lanemq-postgres,jetstream", "the systems to run, those before the first peer against the rest, from "+names(systems))
 	flags.DurationVar(&p.duration, "duration", 10*time.Second, "how long a run counts messages, after a fifth as long to warm up")
 	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")
+	flags.DurationVar(&p.openFor, "open-for", time.Minute, "how long relay-open keeps its unrelated transaction open")
+	flags.Float64Var(&p.scale, "scale", 1, "multiplies the studies' numbers of messages, keys and rows")
+	flags.StringVar(&p.retail, "retail", "", "a `file` of JSON order lines, each with market, order and at (default: generated ones)")
+	flags.StringVar(&p.plot, "plot", "", "a `file` for the hot study's plot, as SVG")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
 	flags.StringVar(&p.postgres, "postgres", "", "a PostgreSQL `URL`, where each run makes and drops a schema; the outage drill never uses it\n"+
@@ -77,8 +83,10 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return p, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case p.duration <= 0 || p.stuckAfter <= 0 || p.repeats <= 0:
-		return p, errors.New("-duration, -stuck-after and -repeats must be positive")
+	case p.duration <= 0 || p.stuckAfter <= 0 || p.openFor <= 0 || p.repeats <= 0:
+		return p, errors.New("-duration, -stuck-after, -open-for and -repeats must be positive")
+	case !(p.scale > 0 && p.scale <= 1):
+		return p, errors.New("-scale must be above 0 and at most 1")
 	}
 	selected, err := pick(selectable(), *workloadNames)
 	if err != nil {
@@ -90,10 +98,17 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 			p.workloads = append(p.workloads, item)
 		case drill:
 			p.drills = append(p.drills, item)
+		case study:
+			p.studies = append(p.studies, item)
 		}
 	}
-	p.systems, err = pick(systems, *systemNames)
-	return p, err
+	if p.systems, err = pick(systems, *systemNames); err != nil {
+		return p, err
+	}
+	if len(p.studies) > 0 && len(p.subjects()) == 0 {
+		return p, fmt.Errorf("%s needs a LaneMQ in -systems", p.studies[0])
+	}
+	return p, nil
 }
 
 // selectable is what -workloads can name.
@@ -103,6 +118,9 @@ func selectable() (all []fmt.Stringer) {
 	}
 	for _, d := range drills {
 		all = append(all, d)
+	}
+	for _, s := range studies {
+		all = append(all, s)
 	}
 	return all
 }

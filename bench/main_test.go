@@ -73,6 +73,8 @@ func TestBadFlagsAreRefused(t *testing.T) {
 		"-systems=":           `"" is not one of lanemq,`,
 		"-repeats=0":          "must be positive",
 		"single":              "unexpected argument",
+		"-scale=0":            "above 0",
+		"-systems=jetstream":  "needs a LaneMQ",
 	} {
 		_, err := parseFlags([]string{arg}, io.Discard)
 		assert.ErrorContains(t, err, want)

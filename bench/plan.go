@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -21,12 +22,28 @@ type plan struct {
 	timing
 	workloads []workload
 	drills    []drill
+	studies   []study
 	systems   []system
 	repeats   int
 	dir       string
 	profiles  string // a folder, or empty for none
 	postgres  string // a URL, or empty for a server of each run's own
+	scale     float64
+	retail    string // a file, or empty for generated lines
+	plot      string // a file, or empty for none
 }
+
+func (p plan) usesPostgres() bool {
+	return len(p.drills) > 0 ||
+		slices.ContainsFunc(p.systems, func(s system) bool { return s.onPostgres }) ||
+		slices.ContainsFunc(p.studies, func(s study) bool { return s.onPostgres })
+}
+
+// subjects are the systems that are LaneMQ.
+func (p plan) subjects() []system { return slices.DeleteFunc(slices.Clone(p.systems), system.isPeer) }
+
+// scaled shrinks a study's size.
+func (p plan) scaled(size int) int { return max(1, int(math.Round(float64(size)*p.scale))) }
 
 // series is the runs of one workload on one system in one mode.
 type series struct {

@@ -52,6 +52,19 @@ func reportDrills(findings []finding) string {
 	return table([]string{"Drill", "Three nodes on PostgreSQL", "Target"}, rows)
 }
 
+// reportStudies is a Markdown table with a row for each figure of each study.
+func reportStudies(p plan, results []*result) string {
+	var rows [][]string
+	for _, r := range results {
+		rows = append(rows, []string{r.study, r.name, r.prefix() + spread(r.values, r.format), r.target})
+	}
+	figure := "Figure"
+	if p.scale != 1 {
+		figure = fmt.Sprintf("Figure, at %g of full size", p.scale)
+	}
+	return table([]string{"Study", "What", figure, "Target"}, rows)
+}
+
 // table starts with a blank line, and is empty without rows.
 func table(header []string, rows [][]string) string {
 	if len(rows) == 0 {
@@ -94,7 +107,20 @@ func ratio(ours, theirs *series) string {
 	for round := range ratios {
 		ratios[round] = ours.figures[round] / theirs.figures[round]
 	}
-	return spread(ratios, func(r float64) string { return fmt.Sprintf("%.2f×", r) })
+	return spread(ratios, times)
+}
+
+func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
+
+// fine keeps about three digits of a small figure.
+func fine(figure float64) string {
+	switch {
+	case figure < 10:
+		return fmt.Sprintf("%.2f", figure)
+	case figure < 100:
+		return fmt.Sprintf("%.1f", figure)
+	}
+	return count(figure)
 }
 
 func spread(figures []float64, format func(float64) string) string {

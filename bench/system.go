@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"hash/fnv"
 	"strings"
 )
 
@@ -38,6 +39,8 @@ func (s system) isPeer() bool { return !strings.HasPrefix(s.name, "lanemq") }
 type site struct {
 	Dir              string
 	Postgres, Schema string
+	// Dedup is the URL of a Redis, or empty for the node's own store.
+	Dedup string
 	// Listen is empty for a free port.
 	Listen string
 }
@@ -56,4 +59,11 @@ type client interface {
 	consume(ctx context.Context, handle func(payload []byte) error) error
 	// close returns once no handler runs.
 	close() error
+}
+
+// hashKey is how a peer finds a key's partition.
+func hashKey(key string, partitions int) int {
+	hash := fnv.New32a()
+	hash.Write([]byte(key))
+	return int(hash.Sum32() % uint32(partitions))
 }

@@ -20,7 +20,18 @@ type throughput struct {
 	publishers, perCall int
 }
 
-func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (float64, error) {
+var batchLoad = throughput{publishers: 4, perCall: 256}
+
+func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (rate float64, err error) {
+	err = w.during(ctx, c, l, func(ctx context.Context) (err error) {
+		rate, err = handledPerSecond(ctx, l, t.duration)
+		return err
+	})
+	return rate, err
+}
+
+// during keeps the load up until watch returns, and then drains the ledger.
+func (w throughput) during(ctx context.Context, c client, l *ledger, watch func(context.Context) error) error {
 	room := semaphore.NewWeighted(maxAhead)
 	err := c.consume(ctx, func(payload []byte) error {
 		if l.record(payload) {
@@ -29,7 +40,7 @@ func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (flo
 		return nil
 	})
 	if err != nil {
-		return 0, err
+		return err
 	}
 
 	// The end is a flag, because a cancelled publish has an unknown outcome.
@@ -54,16 +65,14 @@ func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (flo
 			return nil
 		})
 	}
-	var rate float64
-	publishers.Go(func() (err error) {
+	publishers.Go(func() error {
 		defer ended.Store(true)
-		rate, err = handledPerSecond(running, l, t.duration)
-		return err
+		return watch(running)
 	})
 	if err := publishers.Wait(); err != nil {
-		return 0, err
+		return err
 	}
-	return rate, l.drain(ctx)
+	return l.drain(ctx)
 }
 
 func waitForRoom(ctx context.Context, room *semaphore.Weighted, messages int) error {

@@ -8,7 +8,7 @@ import (
 
 var workloads = []workload{
 	{name: "single", figure: "handled a second", isRate: true, keys: throughputKeys, run: throughput{publishers: 64, perCall: 1}.run},
-	{name: "batch", figure: "handled a second", isRate: true, keys: throughputKeys, run: throughput{publishers: 4, perCall: 256}.run},
+	{name: "batch", figure: "handled a second", isRate: true, keys: throughputKeys, run: batchLoad.run},
 	{name: "poison", figure: "healthy keys stuck", handlersWait: true, keys: poisonKeys + healthyKeys, run: poison},
 }
 
@@ -28,7 +28,7 @@ func (w workload) String() string { return w.name }
 
 // timing is how long workloads take.
 type timing struct {
-	duration, stuckAfter time.Duration
+	duration, stuckAfter, openFor time.Duration
 }
 
 // measure runs the workload, closes c, and checks what was handled.
