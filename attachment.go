@@ -22,14 +22,14 @@ const (
 // keepAttached holds a stream to one partition until the consumer has left its
 // group, ctx ends, or the broker refuses it for good, which is the only error.
 func (c *Consumer) keepAttached(ctx context.Context, s *source) error {
-	var term uint64
+	var last known
 	for generation, failures := uint64(1), 0; ; generation++ {
-		a := attachment{consumer: c, source: s, term: term}
+		a := attachment{consumer: c, source: s, known: last}
 		err := a.serve(ctx, generation, func() {
-			failures, term = 0, a.term
+			failures = 0
 			c.noteTry(generation == 1, nil)
 		})
-		if a.left && errors.Is(err, io.EOF) {
+		if last = a.known; a.left && errors.Is(err, io.EOF) {
 			s.durable(a.sequence)
 			return nil
 		}
@@ -54,10 +54,10 @@ func (c *Consumer) keepAttached(ctx context.Context, s *source) error {
 
 // attachment is one stream of a consumer.
 type attachment struct {
-	consumer       *Consumer
-	source         *source
-	stream         wire.BrokerService_ConsumeClient
-	term           uint64 // the primary's, once it has answered
+	consumer *Consumer
+	source   *source
+	stream   wire.BrokerService_ConsumeClient
+	known
 	sequence       uint64
 	attached, left bool
 
@@ -65,6 +65,12 @@ type attachment struct {
 	// heartbeats are those not yet answered. A lease counts from when its
 	// request was sent, so it ends here before it does in the broker.
 	heartbeats []heartbeat
+}
+
+// known is from the latest response, on this stream or an earlier one.
+type known struct {
+	term        uint64
+	incarnation uint32
 }
 
 type heartbeat struct {
@@ -88,22 +94,25 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	a.sequence = 1
 	request := a.source.attachRequest(a.sequence)
 	request.Attach = &wire.Attach{
-		Partition:    partition,
-		Group:        c.cfg.Group,
-		Consumer:     c.id[:],
-		Generation:   generation,
-		LeaseMs:      uint32(c.cfg.Lease.Milliseconds()),
-		MinBackoffMs: uint32(c.cfg.MinBackoff.Milliseconds()),
-		MaxBackoffMs: uint32(c.cfg.MaxBackoff.Milliseconds()),
-		Term:         a.term,
-		Reclaims:     request.GetAttach().GetReclaims(),
+		Partition:   partition,
+		Group:       c.cfg.Group,
+		Consumer:    c.id[:],
+		Generation:  generation,
+		LeaseMs:     uint32(c.cfg.Lease.Milliseconds()),
+		Config:      c.cfg.group().toWire(time.Since(c.began)),
+		Name:        c.cfg.Name,
+		Batches:     c.workers.handler == nil,
+		AtMostOnce:  c.cfg.AtMostOnce,
+		Term:        a.term,
+		Incarnation: a.incarnation,
+		Reclaims:    request.GetAttach().GetReclaims(),
 	}
 	a.heartbeats = []heartbeat{{a.sequence, time.Now()}}
 	response, err := link.RoundTrip(a.stream, request)
 	if err != nil {
 		return err
 	}
-	a.attached, a.term = true, response.GetTerm()
+	a.attached = true
 	attached()
 
 	var sender sync.WaitGroup
@@ -111,9 +120,10 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	defer sender.Wait()
 	defer cancel()
 	for ; err == nil; response, err = a.stream.Recv() {
+		a.known = known{response.GetTerm(), response.GetIncarnation()}
 		a.renew(response.GetRenewed())
 		a.source.durable(response.GetDurable())
-		a.source.accept(response.GetRuns(), response.GetChosenAfter())
+		a.source.accept(response)
 	}
 	return err
 }

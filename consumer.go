@@ -9,93 +9,10 @@ import (
 
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/lanemq/lanemq/internal/wire"
 )
 
-const (
-	defaultConcurrency = 16
-	maxConcurrency     = 4096
-	defaultLease       = 5 * time.Second
-	defaultMinBackoff  = 100 * time.Millisecond
-	defaultMaxBackoff  = 30 * time.Second
-	defaultGrace       = 10 * time.Second
-	// cancelGrace is how long handlers get to notice a cancelled context.
-	cancelGrace = time.Second
-)
-
-// ConsumerConfig configures a [Consumer]. Topic and Group are required.
-type ConsumerConfig struct {
-	Topic string
-	// Group names the consumers that share the topic's messages. Each group
-	// gets every message; a new one starts at the earliest that is retained.
-	Group string
-	// Concurrency is how many handlers run at once, each on a different lane,
-	// over all of the topic's partitions.
-	// Default: 16. At most 4,096.
-	Concurrency int
-	// Lease is how long the consumer keeps its lanes after the broker last
-	// heard from it. It renews by itself, however long a handler runs, so it is
-	// only the time that a dead consumer holds its lanes up. Default: 5 s.
-	// From 200 ms to 1 minute.
-	Lease time.Duration
-	// MinBackoff and MaxBackoff bound the wait before a failed message is
-	// tried again, which doubles with each attempt. Defaults: 100 ms and 30 s.
-	// From 1 ms to a day.
-	MinBackoff, MaxBackoff time.Duration
-	// Grace is how long running handlers get to finish when the consumer
-	// stops, before their context is cancelled. Default: 10 s.
-	Grace time.Duration
-}
-
-func (cfg ConsumerConfig) checked() (ConsumerConfig, error) {
-	var err error
-	if cfg.Topic, err = topicName(cfg.Topic); err != nil {
-		return cfg, err
-	}
-	if refusal := wire.CheckName("group", cfg.Group); refusal != nil {
-		return cfg, fromWire(refusal)
-	}
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
-	cfg.Lease = cmp.Or(cfg.Lease, defaultLease)
-	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(defaultMaxBackoff, cfg.MinBackoff))
-	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, min(defaultMinBackoff, cfg.MaxBackoff))
-	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	switch {
-	case cfg.Concurrency < 1 || cfg.Concurrency > maxConcurrency:
-		return cfg, invalidf("Concurrency is %d; it must be from 1 to %d", cfg.Concurrency, maxConcurrency)
-	case cfg.Lease < wire.MinLease || cfg.Lease > wire.MaxLease:
-		return cfg, invalidf("Lease is %v; it must be from %v to %v", cfg.Lease, wire.MinLease, wire.MaxLease)
-	case cfg.MinBackoff < time.Millisecond || cfg.MinBackoff > cfg.MaxBackoff || cfg.MaxBackoff > wire.MaxBackoff:
-		return cfg, invalidf("MinBackoff is %v and MaxBackoff %v; they must be in order, from 1ms to %v",
-			cfg.MinBackoff, cfg.MaxBackoff, wire.MaxBackoff)
-	case cfg.Grace < 0:
-		return cfg, invalidf("Grace is negative")
-	}
-	return cfg, nil
-}
-
-// Delivery is a message as a handler receives it. The handler may keep it, but
-// its payload shares memory with up to a megabyte of others: copy one that is
-// kept for long.
-type Delivery struct {
-	Message
-	// Group is the consumer's group.
-	Group string
-	// Partition and Offset say where the message is stored.
-	Partition int
-	Offset    uint64
-	// Attempt is 1, plus the number of times that a handler in this group has
-	// failed on the message.
-	Attempt int
-}
-
-// Handler handles one message. Nil confirms it. An error or a panic has it
-// retried after a backoff, without limit, while the rest of its lane waits.
-//
-// ctx is cancelled if the consumer loses its lease, after which another may
-// get the message, and when the grace period ends.
-type Handler func(ctx context.Context, delivery *Delivery) error
+// cancelGrace is how long handlers get to notice a cancelled context.
+const cancelGrace = time.Second
 
 // Consumer runs a handler on its share of a group's messages.
 type Consumer struct {
@@ -103,6 +20,7 @@ type Consumer struct {
 	cfg     ConsumerConfig
 	id      uuid.UUID
 	topicID uint64
+	began   time.Time
 	workers *workers
 
 	// disconnect ends the consumer without waiting to leave the group.
@@ -123,20 +41,33 @@ type Consumer struct {
 
 // Consume joins a group and starts to run handler. It returns once the broker
 // has accepted the consumer on every partition that is up, and ctx bounds only
-// that wait. Handlers' contexts
-// carry ctx's values.
+// that wait. Handlers' contexts carry ctx's values.
 //
 // The consumer rides out lost connections and broker restarts until it is
 // stopped, or the broker refuses it for good.
 func (c *Client) Consume(ctx context.Context, cfg ConsumerConfig, handler Handler) (*Consumer, error) {
+	if handler == nil {
+		return nil, invalidf("the handler is nil")
+	}
+	return c.consume(ctx, cfg, handlers{handler: handler})
+}
+
+// ConsumeBatches is [Client.Consume] for a handler that takes a lane's next
+// messages at once. It never waits for a batch to fill: batches grow with the
+// backlog, up to [ConsumerConfig.BatchSize].
+func (c *Client) ConsumeBatches(ctx context.Context, cfg ConsumerConfig, handler BatchHandler) (*Consumer, error) {
+	if handler == nil {
+		return nil, invalidf("the handler is nil")
+	}
+	return c.consume(ctx, cfg, handlers{batch: handler})
+}
+
+func (c *Client) consume(ctx context.Context, cfg ConsumerConfig, h handlers) (*Consumer, error) {
 	cfg, err := cfg.checked()
 	if err != nil {
 		return nil, err
 	}
-	if handler == nil {
-		return nil, invalidf("the handler is nil")
-	}
-	values := context.WithoutCancel(ctx)
+	values, began := context.WithoutCancel(ctx), time.Now()
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	topic, err := c.locate(ctx, cfg.Topic, true)
@@ -147,13 +78,13 @@ func (c *Client) Consume(ctx context.Context, cfg ConsumerConfig, handler Handle
 
 	connection, disconnect := context.WithCancel(context.Background())
 	consumer := &Consumer{
-		client: c, cfg: cfg, id: uuid.New(), topicID: topic.GetId(), untried: partitions, disconnect: disconnect,
+		client: c, cfg: cfg, id: uuid.New(), topicID: topic.GetId(), began: began, untried: partitions, disconnect: disconnect,
 		joined: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}),
 	}
 	consumer.join = sync.OnceFunc(func() { close(consumer.joined) })
 	started := c.whileOpen(func() {
 		c.consumers[consumer] = struct{}{}
-		consumer.workers = startWorkers(values, c, cfg, partitions, handler)
+		consumer.workers = startWorkers(values, c, cfg, partitions, h)
 		go consumer.run(connection)
 	})
 	if !started {

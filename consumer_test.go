@@ -69,8 +69,9 @@ func TestAFailingKeyHoldsUpNoOther(t *testing.T) {
 		assert.Equal(t, "A1", string(d.Payload))
 		assert.Equal(t, i+1, d.Attempt)
 	}
+	policy := lanemq.FailurePolicy{MinBackoff: minBackoff, MaxBackoff: 30 * time.Second, MaxAttempts: lanemq.NoLimit, OnLimit: lanemq.Hold}
 	eventually(t, "the status", func() bool {
-		return status(t, client).Groups["g"] == lanemq.GroupStatus{Backlog: 500, Failing: 1, Consumers: 1}
+		return status(t, client).Groups["g"] == lanemq.GroupStatus{Backlog: 500, Failing: 1, Consumers: 1, FailurePolicy: policy}
 	})
 }
 

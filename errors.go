@@ -33,9 +33,9 @@ var (
 	// The error is a [*DuplicateError]. For a plain publish, a duplicate is no
 	// error: see [Ack].
 	ErrDuplicate = errors.New("lanemq: duplicate")
-	// ErrNotFound means that the broker has no such topic or transaction.
+	// ErrNotFound means that the broker has no such topic, group or transaction.
 	ErrNotFound = errors.New("lanemq: not found")
-	// ErrExists means that the topic exists, with other settings.
+	// ErrExists means that the topic or group exists, with other settings.
 	ErrExists = errors.New("lanemq: already exists")
 	// ErrUndecided means that the topic has a half that is not decided. Start
 	// a producer of its group, so that a check-back can settle it.
@@ -57,11 +57,6 @@ type DuplicateError struct {
 
 func (e *DuplicateError) Error() string { return ErrDuplicate.Error() + ": " + e.reason }
 func (e *DuplicateError) Unwrap() error { return ErrDuplicate }
-
-// ErrNotHandled is for a [Handler] to return when it has not started on the
-// message, because its program is stopping. The message goes back to the group
-// at once, and no attempt is counted.
-var ErrNotHandled = errors.New("lanemq: not handled")
 
 var errPartlyStored = errors.New("other messages of the call were stored")
 

@@ -2,6 +2,7 @@ package lanemq
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -39,6 +40,12 @@ type Message struct {
 	// and key within the topic's window. A copy gets an [Ack] with Duplicate.
 	// Consumers do not see it, so a message that they publish again is stored.
 	DedupID string
+	// Delay or DueAt, for up to 366 days, keeps the message back until then. It
+	// blocks nothing meanwhile, and joins the tail of its lane, with a new offset,
+	// when it falls due. Delay counts from when the broker stores the message, and
+	// DueAt is by the broker's clock. Consumers see neither.
+	Delay time.Duration
+	DueAt time.Time
 	// Metadata has at most 1,024 entries.
 	Metadata map[string]string
 	Payload  []byte
@@ -66,7 +73,33 @@ type encoded struct {
 }
 
 func (m *Message) size() int {
-	return wire.MessageSize(max(len(m.ID), idBytes), m.Key, m.SubKey, m.Metadata, m.Payload) + wire.DedupIDSize(m.DedupID)
+	size := wire.MessageSize(max(len(m.ID), idBytes), m.Key, m.SubKey, m.Metadata, m.Payload) + wire.DedupIDSize(m.DedupID)
+	if m.isDelayed() {
+		size += wire.DueSize
+	}
+	return size
+}
+
+func (m *Message) isDelayed() bool { return m.Delay > 0 || !m.DueAt.IsZero() }
+
+// due rounds up, so that no message comes early.
+func (m *Message) due() *wire.Due {
+	if !m.isDelayed() {
+		return nil
+	}
+	due := &wire.Due{AfterMs: ceilMillis(m.Delay)}
+	if !m.DueAt.IsZero() {
+		due.AtMs = uint64(max(m.DueAt.Add(time.Millisecond-1).UnixMilli(), 1))
+	}
+	return due
+}
+
+// ceilMillis is 0 for a duration that is not positive.
+func ceilMillis(d time.Duration) uint64 {
+	if d <= 0 {
+		return 0
+	}
+	return uint64((d-1)/time.Millisecond) + 1
 }
 
 func sizeOf(messages []Message) (size int) {
@@ -87,7 +120,7 @@ func (m *Message) encode(buffer []byte) (encoded, error) {
 		e.id = newID().String()
 	}
 	e.data = wire.AppendMessage(buffer, e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
-	e.data = wire.AppendDedupID(e.data, m.DedupID)
+	e.data = wire.AppendDue(wire.AppendDedupID(e.data, m.DedupID), m.due())
 	if _, refusal := wire.CheckMessage(e.data); refusal != nil {
 		return e, fromWire(refusal)
 	}
@@ -108,6 +141,17 @@ func encodeAll(messages []Message, buffer []byte, keep func(int, encoded)) error
 		keep(i, e)
 	}
 	return nil
+}
+
+// decodeMessage returns a message that shares its payload with data.
+func decodeMessage(topic string, data []byte) (Message, error) {
+	view, refusal := wire.ViewMessage(data)
+	if refusal != nil {
+		return Message{}, fromWire(refusal)
+	}
+	text := string(view.ID) + string(view.Key) + string(view.SubKey) // one allocation
+	id, key, subKey := text[:len(view.ID)], text[len(view.ID):len(text)-len(view.SubKey)], text[len(text)-len(view.SubKey):]
+	return Message{Topic: topic, ID: id, Key: key, SubKey: subKey, Metadata: view.Metadata(), Payload: view.Payload}, nil
 }
 
 // topicName checks a topic's name and returns its shortest spelling, so that

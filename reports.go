@@ -11,7 +11,7 @@ const (
 	// creditBytes bounds the messages that a consumer holds, to within one run
 	// for each partition.
 	creditBytes = 64 << 20
-	// Ended runs are remembered until their confirms are durable. Past either
+	// Outcomes are remembered until their confirms are durable. Past either
 	// limit the consumer takes no more, so that its reclaims fit one frame.
 	maxUnsettled      = 65536
 	maxUnsettledBytes = 1 << 20
@@ -25,8 +25,9 @@ type reports struct {
 	// unsettled has the outcomes that were reported and are not yet durable.
 	unsettled      []outcome
 	unsettledBytes int
-	// toldWindow is the one that the broker last heard.
-	toldWindow int
+	// These are what the broker last heard.
+	toldWindow      int
+	toldStarvedOnly bool
 	// ticking means that the stream will look for news without being told.
 	ticking bool
 }
@@ -36,6 +37,7 @@ type outcome struct {
 	sequence    uint64 // of the request that reported it
 	key, subKey []byte
 	offset      uint64
+	incarnation uint32
 	nack        *wire.Nack
 }
 
@@ -46,16 +48,25 @@ func (s *reports) full() bool {
 }
 
 // remember keeps an ended run's outcome until the given request is durable.
-func (s *reports) remember(r *run, sequence uint64) {
+func (s *source) remember(r *run, sequence uint64) {
+	if r == s.workers.onTrial {
+		s.trialEnds = sequence
+	}
 	last := r.next
 	if r.nack == nil {
 		last--
 	}
-	if last < 0 {
+	if last < 0 || s.workers.cfg.AtMostOnce {
 		return
 	}
-	o := outcome{sequence: sequence, offset: r.GetOffsets()[last], nack: r.nack}
-	o.key, o.subKey = r.lane()
+	o := outcome{sequence: sequence, incarnation: r.incarnation}
+	// Keyless messages have no lane in which the last could stand for the others.
+	if o.key, o.subKey = r.lane(); len(o.key) == 0 {
+		for _, o.offset = range r.GetOffsets()[:last] {
+			s.unsettled = append(s.unsettled, o)
+		}
+	}
+	o.offset, o.nack = r.GetOffsets()[last], r.nack
 	s.unsettled = append(s.unsettled, o)
 	s.unsettledBytes += o.size()
 }
@@ -77,21 +88,23 @@ func (s *source) durable(sequence uint64) {
 		s.unsettledBytes -= s.unsettled[n].size()
 	}
 	s.unsettled = slices.Delete(s.unsettled, 0, n)
+	s.heard(sequence)
 }
 
 // owesReports tells whether a handler's outcome is not yet durable.
 func (s *source) owesReports() bool {
 	s.workers.mu.Lock()
 	defer s.workers.mu.Unlock()
-	return len(s.unsettled) > 0 || slices.ContainsFunc(s.ended, func(r *run) bool { return r.next > 0 || r.nack != nil })
+	return len(s.unsettled) > 0 || !s.workers.cfg.AtMostOnce && slices.ContainsFunc(s.ended, func(r *run) bool { return r.next > 0 || r.nack != nil })
 }
 
 // newRequest starts a request with the consumer's present appetite, and
 // reports whether that is news.
 func (s *source) newRequest(sequence uint64) (request *wire.ConsumeRequest, changed bool) {
-	window := s.window()
-	changed, s.toldWindow = window != s.toldWindow, window
-	return &wire.ConsumeRequest{Sequence: sequence, Window: uint32(window), RunLength: uint32(s.workers.pace.runLength())}, changed
+	window, starvedOnly := s.window(), s.starvedOnly()
+	changed = window != s.toldWindow || starvedOnly != s.toldStarvedOnly
+	s.toldWindow, s.toldStarvedOnly = window, starvedOnly
+	return &wire.ConsumeRequest{Sequence: sequence, Window: uint32(window), RunLength: uint32(s.workers.runLength()), StarvedOnly: starvedOnly}, changed
 }
 
 // attachRequest opens a stream with what became of the earlier streams' runs.
@@ -107,7 +120,9 @@ func (s *source) attachRequest(sequence uint64) *wire.ConsumeRequest {
 	for i := range s.unsettled {
 		o := &s.unsettled[i]
 		o.sequence = sequence
-		reclaim := &wire.Reclaim{State: wire.Reclaim_STATE_HANDLED, Key: string(o.key), SubKey: string(o.subKey), Offset: o.offset}
+		reclaim := &wire.Reclaim{
+			State: wire.Reclaim_STATE_HANDLED, Incarnation: o.incarnation, Key: string(o.key), SubKey: string(o.subKey), Offset: o.offset,
+		}
 		if o.nack != nil {
 			reclaim.State, reclaim.Nack = wire.Reclaim_STATE_FAILED, o.nack
 		}
@@ -117,8 +132,8 @@ func (s *source) attachRequest(sequence uint64) *wire.ConsumeRequest {
 		r.reported, r.bytes = r.next, 0
 		key, subKey := r.lane()
 		attach.Reclaims = append(attach.Reclaims, &wire.Reclaim{
-			State: wire.Reclaim_STATE_RUNNING, Token: r.GetToken(),
-			Key: string(key), SubKey: string(subKey), Offset: r.GetOffsets()[r.next],
+			State: wire.Reclaim_STATE_RUNNING, Token: r.GetToken(), Incarnation: r.incarnation, Suspect: r.GetSuspect(),
+			Key: string(key), SubKey: string(subKey), Offset: r.GetOffsets()[r.next], Following: r.GetOffsets()[r.next+1 : r.next+r.running],
 		})
 	}
 	request, _ := s.newRequest(sequence)
@@ -163,12 +178,13 @@ func (s *source) report(sequence uint64, tick, heartbeat bool) (request *wire.Co
 			s.remember(r, sequence)
 		}
 	}
+	s.announce(request)
 	clear(s.ended)
 	s.ended = s.ended[:0]
 	busy = busy || s.held > 0 || s.full()
 	s.ticking = busy || s.ticking && !tick
 
-	if len(reports) == 0 && !heartbeat && !request.GetLeave() && !changed {
+	if len(request.GetReports()) == 0 && !heartbeat && !request.GetLeave() && !changed {
 		return nil, busy
 	}
 	return request, busy

@@ -16,8 +16,12 @@ type source struct {
 	news chan struct{}
 
 	active map[*run]struct{}
-	held   int // runs that are queued or active
+	held   int // runs that have not ended
 	reports
+	announcements
+	// starved means that a key waits there which has no run out. The other
+	// partitions then send only such keys too, so that fairness is by key.
+	starved bool
 
 	// recalling means that unstarted runs are being returned; see recall.
 	// recalledBy is the request that said so, once it has been made.
@@ -52,12 +56,31 @@ func (s *source) window() int {
 	if w.stopping || s.recalling || s.full() {
 		return 0
 	}
-	free := w.cfg.Concurrency + w.pace.prefetch(w.cfg.Concurrency) - w.active - len(w.queue)
+	free := w.capacity() + w.prefetch() - w.active - len(w.queue) - w.announcing()
 	// Not for a partition that could not use it: its primary may have frozen.
 	if p := w.passedOver; len(p) > 0 && p[0] != s && !p[0].recalling && !p[0].full() {
 		free = min(free, 0)
 	}
-	return max(s.held+free, 0)
+	return min(max(s.held+free, 0), wire.MaxWindow)
+}
+
+// starvedOnly reports whether another partition has a better claim than s's keys that have runs out.
+func (s *source) starvedOnly() bool { return s.workers.starved > 0 && !s.starved }
+
+func (s *source) setStarved(starved bool) {
+	w := s.workers
+	if starved == s.starved {
+		return
+	}
+	if s.starved = starved; starved {
+		w.starved++
+	} else if w.starved--; w.starved == 0 {
+		for _, other := range w.sources {
+			if other.toldStarvedOnly {
+				signal(other.news)
+			}
+		}
+	}
 }
 
 // keepPreference ends s's preference if it has not used it, and reports whether
@@ -85,15 +108,16 @@ func (s *source) endPreference() {
 	}
 }
 
-// accept queues runs that the broker chose after it had heard the given request.
-func (s *source) accept(runs []*wire.Run, heard uint64) {
-	w, now := s.workers, time.Now()
+// accept takes a response's runs.
+func (s *source) accept(response *wire.ConsumeResponse) {
+	w, now, runs, heard := s.workers, time.Now(), response.GetRuns(), response.GetChosenAfter()
 	accepted := make([]run, len(runs))
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	s.setStarved(response.GetStarved())
 	for i, sent := range runs {
 		r := &accepted[i]
-		*r = run{Run: sent, source: s, received: now}
+		*r = run{Run: sent, source: s, received: now, incarnation: response.GetIncarnation()}
 		for _, message := range sent.GetMessages() {
 			r.bytes += len(message)
 		}
@@ -101,8 +125,7 @@ func (s *source) accept(runs []*wire.Run, heard uint64) {
 			s.end(r)
 			continue
 		}
-		w.queue = append(w.queue, r)
-		w.hasRuns.Signal()
+		s.admit(r)
 	}
 	if len(runs) > 0 && !s.recalling {
 		s.endPreference()
@@ -130,11 +153,11 @@ func (s *source) endedRuns() int {
 // returnWaitingRuns gives back the queued runs if the workers are not getting to them.
 func (s *source) returnWaitingRuns(now time.Time) {
 	w := s.workers
-	if s.held == len(s.active) || w.active < w.cfg.Concurrency {
+	oldest := slices.IndexFunc(w.queue, func(r *run) bool { return r.source == s })
+	if oldest < 0 || w.active < w.capacity() || w.cfg.AtMostOnce {
 		return
 	}
-	oldest := w.queue[slices.IndexFunc(w.queue, func(r *run) bool { return r.source == s })]
-	if waited := now.Sub(oldest.received); waited > maxPrefetchWait {
+	if waited := now.Sub(w.queue[oldest].received); waited > maxPrefetchWait {
 		w.pace.stall(waited, w.cfg.Concurrency)
 		s.recall()
 		if len(w.sources) > 1 && !slices.Contains(w.passedOver, s) {
@@ -148,10 +171,13 @@ func (s *source) returnWaitingRuns(now time.Time) {
 // would overtake the keyless messages that were returned.
 func (s *source) recall() {
 	s.recalling = true
-	for _, r := range s.workers.takeQueued(s) {
+	signal(s.news)
+	if s.mayDrain() && time.Now().Before(s.leaseEnds) {
+		return // they are confirmed, and would be lost
+	}
+	for _, r := range takeOf(&s.workers.queue, s) {
 		s.end(r)
 	}
-	signal(s.news)
 }
 
 // detach gives up all that has not been started, because the stream broke.
@@ -159,7 +185,9 @@ func (s *source) detach() {
 	w := s.workers
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s.held -= len(w.takeQueued(s))
+	s.held -= len(takeOf(&w.queue, s))
+	s.dropAnnouncements()
+	s.setStarved(false)
 	s.cutActive()
 	s.endPreference()
 	w.tellSources()
@@ -197,4 +225,5 @@ func (s *source) checkLease() {
 		w.client.log.Warn("consumer lost its lease; cancelling its handlers", "topic", w.cfg.Topic, "partition", s.index, "group", w.cfg.Group)
 	}
 	s.endLease()
+	s.setStarved(false) // its primary may have frozen
 }

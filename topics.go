@@ -49,18 +49,45 @@ type TopicStatus struct {
 	Undecided uint64
 	// InDoubt counts those of them that are overdue, and are being asked about.
 	InDoubt uint64
+	// Delayed counts the messages that are not due yet.
+	Delayed uint64
 	// Groups has each group by its name.
 	Groups map[string]GroupStatus
 }
 
 // GroupStatus is a group's state at one moment.
 type GroupStatus struct {
-	// Backlog counts unconfirmed messages, undecided halves included.
+	// Backlog counts unconfirmed messages, undecided halves included and dead ones not.
 	Backlog uint64
 	// Failing counts those of them that have failed at least once.
 	Failing uint64
+	// Held counts those of the failing that wait for an operator.
+	Held uint64
+	Dead uint64
+	// Dropped counts the unconfirmed messages that operators have given up, by a
+	// drop or a seek.
+	Dropped uint64
 	// Consumers counts the members whose lease has not ended.
 	Consumers int
+	// Paused is true if any partition is.
+	Paused     bool
+	PausedKeys int
+
+	Filter        Filter
+	Strict        bool
+	FailurePolicy FailurePolicy
+}
+
+func (s GroupStatus) plus(partition *wire.GroupStatus) GroupStatus {
+	cfg := partition.GetConfig()
+	return GroupStatus{
+		Backlog: s.Backlog + partition.GetBacklog(), Failing: s.Failing + partition.GetFailing(), Held: s.Held + partition.GetHeld(),
+		Dead: s.Dead + partition.GetDead(), Dropped: s.Dropped + partition.GetDropped(),
+		Consumers: max(s.Consumers, int(partition.GetConsumers())),
+		Paused:    s.Paused || partition.GetPaused(), PausedKeys: max(s.PausedKeys, int(partition.GetPausedKeys())),
+		Filter: Filter{KeyPattern: cfg.GetFilter().GetKeyPattern(), Expression: cfg.GetFilter().GetExpression()},
+		Strict: cfg.GetStrict(), FailurePolicy: toFailurePolicy(cfg.GetFailurePolicy()),
+	}
 }
 
 // CreateTopic makes a topic. It succeeds if the topic exists with the same
@@ -137,16 +164,13 @@ func (a *Admin) Topic(ctx context.Context, name string) (TopicStatus, error) {
 	}
 	status := TopicStatus{Partitions: len(response.GetPartitions()), Groups: map[string]GroupStatus{}}
 	for _, partition := range response.GetPartitions() {
-		status.Stored += partition.GetNextOffset()
+		status.Stored += partition.GetNextOffset() - partition.GetRejoined()
+		status.Delayed += partition.GetDelayed()
 		status.JournalBytes += partition.GetJournalBytes()
 		status.Undecided += partition.GetUndecided()
 		status.InDoubt += partition.GetInDoubt()
 		for _, group := range partition.GetGroups() {
-			sum := status.Groups[group.GetName()]
-			sum.Backlog += group.GetBacklog()
-			sum.Failing += group.GetFailing()
-			sum.Consumers = max(sum.Consumers, int(group.GetConsumers()))
-			status.Groups[group.GetName()] = sum
+			status.Groups[group.GetName()] = status.Groups[group.GetName()].plus(group)
 		}
 	}
 	return status, nil

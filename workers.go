@@ -2,7 +2,6 @@ package lanemq
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -13,17 +12,20 @@ import (
 // workers handles a consumer's runs, from all of its topic's partitions. One
 // goroutine takes a run, and handles it a message at a time.
 //
-// A run is queued, then active, then ended. An active run always has a handler
+// A run is queued, then active, then ended; some are announced first (see
+// announcements). An active run always has a handler
 // running on its next message, because finishing one message and starting the
 // next are one step under the lock. So when a stream breaks, the consumer can
 // name the one message of each lane that it must keep, and drop the rest.
 type workers struct {
-	client  *Client
-	cfg     ConsumerConfig
-	handler Handler
+	client *Client
+	cfg    ConsumerConfig
+	handlers
 	values  context.Context
 	sources []*source // by partition
 	running sync.WaitGroup
+	// abandoned has a token for each handler that has been left running.
+	abandoned chan struct{}
 
 	mu       sync.Mutex // guards the fields below, the sources and the runs
 	hasRuns  sync.Cond
@@ -33,7 +35,20 @@ type workers struct {
 	pace     pace
 	// passedOver has the sources whose runs went back unstarted; see window.
 	passedOver []*source
+	// starved counts the sources that are.
+	starved int
+	// demand is how many runs the calls to Pull are waiting for.
+	demand int
+	trials
 }
+
+// handlers has one of its fields, or none for a [Puller].
+type handlers struct {
+	handler Handler
+	batch   BatchHandler
+}
+
+func (h handlers) pulls() bool { return h.handler == nil && h.batch == nil }
 
 // run is the next few messages of one lane.
 type run struct {
@@ -44,20 +59,26 @@ type run struct {
 	// next is the first message that has not been handled, and reported is the
 	// first that the broker has not been told of.
 	next, reported int
+	// running counts those from next on that a handler has.
+	running int
+	// incarnation is its group's when it was sent.
+	incarnation uint32
+	// announced is the request that told of its start, if one has.
+	announced uint64
 	// cut means that no further message may start.
 	cut  bool
 	nack *wire.Nack
 }
 
-func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, partitions int, handler Handler) *workers {
-	w := &workers{client: client, cfg: cfg, handler: handler, values: values}
+func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, partitions int, h handlers) *workers {
+	w := &workers{client: client, cfg: cfg, handlers: h, values: values, abandoned: make(chan struct{}, cfg.Concurrency)}
 	w.hasRuns.L = &w.mu
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for index := range partitions {
 		w.sources = append(w.sources, newSource(w, index))
 	}
-	for range cfg.Concurrency {
+	for i := 0; i < cfg.Concurrency && !h.pulls(); i++ {
 		w.running.Go(w.work)
 	}
 	return w
@@ -69,22 +90,20 @@ func (w *workers) work() {
 	defer func() {
 		if r != nil {
 			w.mu.Lock()
-			r.nack = &wire.Nack{Attempt: r.attempt(r.next), Reason: "the handler ended its goroutine"}
+			r.nack = &wire.Nack{Attempt: r.attempt(r.next), Reason: goexitReason}
 			w.finishRun(r)
 			w.running.Go(w.work)
 		}
 		w.mu.Unlock()
 	}()
 	w.mu.Lock()
-	for !w.stopping {
+	for !w.stopping || slices.ContainsFunc(w.sources, (*source).mustDrain) {
 		if len(w.queue) == 0 {
 			w.hasRuns.Wait()
 			continue
 		}
-		r, w.queue[0], w.queue = w.queue[0], nil, w.queue[1:]
+		r = w.takeRun()
 		s := r.source
-		s.active[r] = struct{}{}
-		w.active++
 		w.handleRun(r)
 		unstarted := r.next == 0 && r.nack == nil
 		w.finishRun(r)
@@ -99,12 +118,54 @@ func (w *workers) work() {
 	}
 }
 
+// takeRun makes the first run of the queue active.
+func (w *workers) takeRun() (r *run) {
+	r, w.queue[0], w.queue = w.queue[0], nil, w.queue[1:]
+	r.source.active[r] = struct{}{}
+	w.active++
+	if w.stopping {
+		w.hasRuns.Broadcast() // that may have been the last
+	}
+	return r
+}
+
+func (w *workers) enqueue(r *run) {
+	if w.queue = append(w.queue, r); w.pulls() {
+		w.hasRuns.Broadcast()
+	} else {
+		w.hasRuns.Signal()
+	}
+}
+
+// capacity is how many runs can be active at this moment.
+func (w *workers) capacity() int {
+	if w.pulls() {
+		return min(w.active+w.demand, w.cfg.Concurrency)
+	}
+	return w.cfg.Concurrency
+}
+
+// prefetch is how many more it may hold.
+func (w *workers) prefetch() int {
+	if w.pulls() || w.cfg.AtMostOnce {
+		return 0
+	}
+	return w.pace.prefetch(w.cfg.Concurrency)
+}
+
+func (w *workers) runLength() int {
+	if w.handler == nil {
+		return w.cfg.BatchSize
+	}
+	return w.pace.runLength()
+}
+
 func (w *workers) finishRun(r *run) {
 	delete(r.source.active, r)
 	w.active--
 	r.source.end(r)
 	// While enough is prefetched, reports can wait for company.
-	if len(w.queue) <= w.pace.prefetch(w.cfg.Concurrency)/2 {
+	if len(w.queue) <= w.prefetch()/2 {
 		w.tellSources()
 	}
 }
@@ -122,65 +183,51 @@ func (w *workers) tellSources() {
 // handleRun holds w.mu except while the handler runs.
 func (w *workers) handleRun(r *run) {
 	start := time.Now()
-	leaseLeft, elapsed := r.source.leaseEnds.Sub(start), time.Duration(0)
-	for r.next < len(r.GetMessages()) && !r.cut && elapsed < min(maxRunTime, leaseLeft) {
-		ctx, index := r.source.lease, r.next
+	limit, elapsed := r.source.leaseEnds.Sub(start), time.Duration(0)
+	if !w.cfg.AtMostOnce {
+		limit = min(limit, maxRunTime)
+	}
+	for r.next < len(r.GetMessages()) && !r.cut && elapsed < limit {
+		ctx, index, call := r.source.lease, r.next, w.call
+		if r.running = 1; w.batch != nil {
+			r.running = len(r.GetMessages())
+		}
+		if w.cfg.HandlerTimeout > 0 {
+			call = w.callInTime
+		}
 		w.mu.Unlock()
-		handled, nack := w.handle(ctx, r, index)
+		v := call(ctx, r, index)
 		elapsed = time.Since(start)
 		w.mu.Lock()
-		if !handled {
-			r.nack = nack
+		if !w.note(ctx, r, v) {
 			break
 		}
-		r.next++
+		if w.cfg.AtMostOnce {
+			limit = r.source.leaseEnds.Sub(start)
+		}
 	}
 	if elapsed > 0 {
 		w.pace.observe(elapsed, max(r.next, 1))
 	}
 }
 
-// handle returns no nack for a message that has not failed either.
-func (w *workers) handle(ctx context.Context, r *run, index int) (handled bool, nack *wire.Nack) {
-	err := w.callHandler(ctx, r, index)
-	if err == nil {
-		return true, nil
+// note records a verdict on a run's running messages, and reports whether the run goes on.
+func (w *workers) note(lease context.Context, r *run, v verdict) bool {
+	switch {
+	case v.handled == r.running:
+		r.next += v.handled
+		return true
+	case w.cfg.AtMostOnce:
+		w.client.log.Warn("a message that is delivered at most once was not handled", "topic", w.cfg.Topic, "group", w.cfg.Group,
+			"partition", r.source.index, "offset", r.GetOffsets()[r.next+v.handled], "error", v.nack.GetReason())
+		r.next += r.running
+		return true
 	}
 	// A handler that we cancelled has not failed.
-	if errors.Is(err, ErrNotHandled) || ctx.Err() != nil {
-		return false, nil
+	if r.next += v.handled; v.nack != nil && lease.Err() == nil {
+		r.nack, v.nack.Attempt = v.nack, r.attempt(r.next)
 	}
-	return false, &wire.Nack{Attempt: r.attempt(index), Reason: wire.Reason(err.Error())}
-}
-
-// callHandler returns an error of our own, because the methods of the
-// handler's are the user's code too, and may panic.
-func (w *workers) callHandler(ctx context.Context, r *run, index int) (err error) {
-	defer w.client.recoverAs(&err, "handler")
-	view, refusal := wire.ViewMessage(r.GetMessages()[index])
-	if refusal != nil {
-		return refusal
-	}
-	text := string(view.ID) + string(view.Key) + string(view.SubKey) // one allocation
-	id, key, subKey := text[:len(view.ID)], text[len(view.ID):len(text)-len(view.SubKey)], text[len(text)-len(view.SubKey):]
-	err = w.handler(ctx, &Delivery{
-		Message: Message{
-			Topic: w.cfg.Topic, ID: id, Key: key, SubKey: subKey,
-			Metadata: view.Metadata(), Payload: view.Payload,
-		},
-		Group:     w.cfg.Group,
-		Partition: r.source.index,
-		Offset:    r.GetOffsets()[index],
-		Attempt:   int(r.attempt(index)),
-	})
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, ErrNotHandled):
-		return ErrNotHandled
-	default:
-		return errors.New(err.Error())
-	}
+	return false
 }
 
 func (r *run) attempt(index int) uint32 {
@@ -190,9 +237,9 @@ func (r *run) attempt(index int) uint32 {
 	return 1
 }
 
-// takeQueued removes a source's runs from the queue, and returns them.
-func (w *workers) takeQueued(s *source) (taken []*run) {
-	w.queue = slices.DeleteFunc(w.queue, func(r *run) bool {
+// takeOf removes a source's runs from a list, and returns them.
+func takeOf(runs *[]*run, s *source) (taken []*run) {
+	*runs = slices.DeleteFunc(*runs, func(r *run) bool {
 		if r.source == s {
 			taken = append(taken, r)
 		}
@@ -201,14 +248,20 @@ func (w *workers) takeQueued(s *source) (taken []*run) {
 	return taken
 }
 
-// stop starts no further handler, and returns the queued runs.
+// stop starts no further handler, and returns the queued runs. Those that are
+// confirmed already, at most once, are handled instead.
 func (w *workers) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stopping = true
 	for _, s := range w.sources {
 		s.recall()
-		s.cutActive()
+		for _, r := range s.takeUnannounced() {
+			s.end(r)
+		}
+		if !w.cfg.AtMostOnce {
+			s.cutActive()
+		}
 	}
 	w.hasRuns.Broadcast()
 }
@@ -234,7 +287,10 @@ func (w *workers) finish(grace time.Duration) bool {
 	for _, s := range w.sources {
 		s.endLease()
 		s.watchdog.Stop()
+		s.cutActive()
+		s.leaseEnds = time.Time{}
 	}
+	w.hasRuns.Broadcast()
 	w.mu.Unlock()
 	return finished || within(cancelGrace)
 }

@@ -24,11 +24,11 @@ func runOf(offset uint64, length int) []*wire.Run {
 // slowWorker takes the given time over each message, on synctest's clock.
 func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (s *source, handled chan uint64) {
 	handled = make(chan uint64, 100)
-	w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, 1, func(_ context.Context, d *Delivery) error {
+	w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, 1, handlers{handler: func(_ context.Context, d *Delivery) error {
 		time.Sleep(each)
 		handled <- d.Offset
 		return nil
-	})
+	}})
 	t.Cleanup(func() {
 		w.stop()
 		assert.True(t, w.finish(time.Hour))
@@ -40,19 +40,19 @@ func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (s *sourc
 func TestARunOnItsWayDoesNotOvertakeReturnedOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, handled := slowWorker(t, time.Second, time.Minute)
-		s.accept(append(runOf(1, 1), runOf(2, 1)...), 1)
+		s.accept(&wire.ConsumeResponse{Runs: append(runOf(1, 1), runOf(2, 1)...), ChosenAfter: 1})
 		time.Sleep(2 * maxPrefetchWait)
 		request, _ := s.report(2, true, false)
 		require.Len(t, request.GetReports(), 1, "run 2 goes back")
 		assert.Zero(t, request.GetWindow())
 
-		s.accept(runOf(3, 1), 1)
-		s.accept(nil, 2)
+		s.accept(&wire.ConsumeResponse{Runs: runOf(3, 1), ChosenAfter: 1})
+		s.accept(&wire.ConsumeResponse{ChosenAfter: 2})
 		request, _ = s.report(3, false, false)
 		require.Len(t, request.GetReports(), 1, "and so does run 3")
 		assert.Equal(t, uint32(1), request.GetWindow())
 
-		s.accept(runOf(2, 1), 3)
+		s.accept(&wire.ConsumeResponse{Runs: runOf(2, 1), ChosenAfter: 3})
 		assert.Equal(t, []uint64{1, 2}, []uint64{<-handled, <-handled})
 	})
 }
@@ -60,7 +60,7 @@ func TestARunOnItsWayDoesNotOvertakeReturnedOnes(t *testing.T) {
 func TestASlowRunIsCutShortSoThatOtherKeysGetTheirTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, handled := slowWorker(t, maxRunTime/2, time.Minute)
-		s.accept(runOf(1, 10), 1)
+		s.accept(&wire.ConsumeResponse{Runs: runOf(1, 10), ChosenAfter: 1})
 		time.Sleep(time.Second)
 		request, _ := s.report(2, false, false)
 		assert.Len(t, handled, 2)
@@ -73,7 +73,7 @@ func TestNoMessageStartsAfterTheLeaseHasRunOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, handled := slowWorker(t, 0, time.Second)
 		time.Sleep(time.Second)
-		s.accept(runOf(1, 1), 1)
+		s.accept(&wire.ConsumeResponse{Runs: runOf(1, 1), ChosenAfter: 1})
 		synctest.Wait()
 		assert.Empty(t, handled)
 	})
@@ -91,21 +91,21 @@ func TestAConsumerFullOfOutcomesAsksWhatIsDurable(t *testing.T) {
 
 func TestAPartitionThatFreezesInARecallStarvesNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: time.Minute}, 2, func(context.Context, *Delivery) error {
+		w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: time.Minute}, 2, handlers{handler: func(context.Context, *Delivery) error {
 			time.Sleep(time.Second)
 			return nil
-		})
+		}})
 		healthy, frozen := w.sources[0], w.sources[1]
 		healthy.renew(time.Now())
-		healthy.accept(runOf(1, 1), 1)
-		frozen.accept(runOf(1, 1), 1)
+		healthy.accept(&wire.ConsumeResponse{Runs: runOf(1, 1), ChosenAfter: 1})
+		frozen.accept(&wire.ConsumeResponse{Runs: runOf(1, 1), ChosenAfter: 1})
 		time.Sleep(2 * maxPrefetchWait)
 		frozen.report(2, true, false)
 		time.Sleep(time.Second)
 		request, _ := healthy.report(2, false, false)
 		assert.Equal(t, uint32(1), request.GetWindow())
 
-		frozen.accept(nil, 2)
+		frozen.accept(&wire.ConsumeResponse{ChosenAfter: 2})
 		request, _ = healthy.report(3, false, false)
 		assert.Zero(t, request.GetWindow(), "once it has answered, it has the next turn")
 		w.stop()

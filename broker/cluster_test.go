@@ -158,7 +158,7 @@ func TestANodeForwardsStreamsForAnothersPartition(t *testing.T) {
 	must(link.RoundTrip(producing, &wire.ProduceRequest{Sequence: 1, Messages: [][]byte{wire.AppendMessage(nil, "id", "", "", nil, nil)}}))
 	consuming := must(service.Consume(t.Context()))
 	runs := must(link.RoundTrip(consuming, &wire.ConsumeRequest{Window: 1, CreditBytes: 1, Attach: &wire.Attach{
-		Partition: partition, Group: "g", Consumer: id[:], Generation: 1, LeaseMs: 60_000, MinBackoffMs: 1, MaxBackoffMs: 1,
+		Partition: partition, Group: "g", Consumer: id[:], Generation: 1, LeaseMs: 60_000,
 	}})).GetRuns()
 	require.Len(t, runs, 1)
 	_, err := link.RoundTrip(consuming, &wire.ConsumeRequest{Leave: true, Reports: []*wire.Report{{Token: runs[0].GetToken(), Confirmed: 1, End: true}}})

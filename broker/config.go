@@ -67,9 +67,14 @@ type Config struct {
 	// partition's journal is larger. Default: 10 GiB.
 	RetentionBytes int64
 	// MaxBacklog is how many unconfirmed messages a group may have in a
-	// partition. At the limit publishes fail with [lanemq.ErrFull], and
-	// consuming goes on. Default: 10 million.
+	// partition, and how many delayed ones may wait there. At the limit publishes
+	// fail with [lanemq.ErrFull], and consuming goes on. Default: 10 million.
 	MaxBacklog int
+	// LaneBytes bounds the memory for unconfirmed messages, over all partitions:
+	// about 12 bytes for each in each group, and 330 for each key that has any.
+	// At the limit publishes fail with [lanemq.ErrFull], and consuming goes on.
+	// Go's collector may use as much again. Default: 1 GiB.
+	LaneBytes int64
 	// CacheBytes bounds the recent batches that are kept in memory, so that
 	// consumers need not read them from disk. Default: 64 MiB.
 	CacheBytes int
@@ -98,7 +103,7 @@ func (cfg Config) checked() (Config, error) {
 		value int64
 	}{
 		{"Retention", int64(cfg.Retention)}, {"RetentionBytes", cfg.RetentionBytes},
-		{"MaxBacklog", int64(cfg.MaxBacklog)}, {"CacheBytes", int64(cfg.CacheBytes)},
+		{"MaxBacklog", int64(cfg.MaxBacklog)}, {"LaneBytes", cfg.LaneBytes}, {"CacheBytes", int64(cfg.CacheBytes)},
 		{"CheckAfter", int64(cfg.CheckAfter)}, {"MaxCheckInterval", int64(cfg.MaxCheckInterval)},
 	} {
 		if field.value < 0 {
@@ -109,6 +114,7 @@ func (cfg Config) checked() (Config, error) {
 	cfg.Retention = cmp.Or(cfg.Retention, 72*time.Hour)
 	cfg.RetentionBytes = cmp.Or(cfg.RetentionBytes, 10<<30)
 	cfg.MaxBacklog = cmp.Or(cfg.MaxBacklog, 10_000_000)
+	cfg.LaneBytes = cmp.Or(cfg.LaneBytes, 1<<30)
 	cfg.CacheBytes = cmp.Or(cfg.CacheBytes, 64<<20)
 	cfg.CheckAfter = cmp.Or(cfg.CheckAfter, 5*time.Second)
 	cfg.MaxCheckInterval = cmp.Or(cfg.MaxCheckInterval, max(time.Minute, cfg.CheckAfter))
@@ -141,7 +147,7 @@ func (cfg Config) checkKind() error {
 
 func (cfg Config) primaries() primary.Config {
 	return primary.Config{
-		CacheBytes: cfg.CacheBytes, Logger: cfg.Logger,
+		CacheBytes: cfg.CacheBytes, LaneBytes: cfg.LaneBytes, Logger: cfg.Logger,
 		Partition: partition.Config{
 			Retention: cfg.Retention, RetentionBytes: cfg.RetentionBytes, MaxBacklog: cfg.MaxBacklog,
 			CheckAfter: cfg.CheckAfter, MaxCheckInterval: cfg.MaxCheckInterval,

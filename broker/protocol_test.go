@@ -45,7 +45,7 @@ func converse[Request, Response any](t *testing.T, stream grpc.BidiStreamingClie
 
 func attachRequest(change func(*wire.ConsumeRequest)) *wire.ConsumeRequest {
 	request := &wire.ConsumeRequest{Sequence: 1, Attach: &wire.Attach{
-		Partition: orders, Group: "g", Consumer: someID, Generation: 1, LeaseMs: 60_000, MinBackoffMs: 1, MaxBackoffMs: 1,
+		Partition: orders, Group: "g", Consumer: someID, Generation: 1, LeaseMs: 60_000,
 	}}
 	change(request)
 	return request
@@ -67,12 +67,14 @@ func TestAMalformedRequestEndsItsStreamWithTheCause(t *testing.T) {
 		assert.ErrorContains(t, converse(t, stream, requests...), want)
 	}
 	for want, change := range map[string]func(*wire.ConsumeRequest){
-		"must have attach":    func(r *wire.ConsumeRequest) { r.Attach = nil },
-		"not 16":              func(r *wire.ConsumeRequest) { r.Attach.Consumer = nil },
-		"the lease is 0s":     func(r *wire.ConsumeRequest) { r.Attach.LeaseMs = 0 },
-		"the backoff is from": func(r *wire.ConsumeRequest) { r.Attach.MinBackoffMs = 2 },
-		"the group is empty":  func(r *wire.ConsumeRequest) { r.Attach.Group = "" },
-		"the window may be":   func(r *wire.ConsumeRequest) { r.Window = wire.MaxWindow + 1 },
+		"must have attach": func(r *wire.ConsumeRequest) { r.Attach = nil },
+		"not 16":           func(r *wire.ConsumeRequest) { r.Attach.Consumer = nil },
+		"the lease is 0s":  func(r *wire.ConsumeRequest) { r.Attach.LeaseMs = 0 },
+		"the backoff is from": func(r *wire.ConsumeRequest) {
+			r.Attach.Config = &wire.GroupConfig{FailurePolicy: &wire.FailurePolicy{MinBackoffMs: 2, MaxBackoffMs: 1}}
+		},
+		"the group is empty": func(r *wire.ConsumeRequest) { r.Attach.Group = "" },
+		"the window may be":  func(r *wire.ConsumeRequest) { r.Window = wire.MaxWindow + 1 },
 	} {
 		stream, err := service.Consume(t.Context())
 		require.NoError(t, err)

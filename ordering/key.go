@@ -2,6 +2,7 @@ package ordering
 
 import (
 	"container/heap"
+	"maps"
 	"math"
 )
 
@@ -16,12 +17,16 @@ type key struct {
 	name     string
 	barriers lane
 	subs     map[string]*lane
-	ahead    int
 	behind   laneHeap
-	ready    list[lane] // in turn order
-	runs     int
+	ready    rota[lane]
+	length   int
+	// mostSubs is for shrinking subs.
+	ahead, runs, mostSubs int32
 
-	turn link[key]
+	left   allowance
+	rank   uint8
+	paused bool
+	turn   link[key]
 }
 
 type lane struct {
@@ -32,6 +37,7 @@ type lane struct {
 	side    side
 	index   int32 // in key.behind
 
+	left allowance
 	turn link[lane]
 }
 
@@ -53,16 +59,29 @@ func (s *Scheduler) newKey(name string) (k *key) {
 	} else {
 		k = new(key)
 	}
-	k.name, k.barriers.key = name, k
+	k.name, k.barriers.key, k.paused = name, k, s.paused[name]
 	return k
 }
 
 func (s *Scheduler) dropKey(k *key) {
-	delete(s.keys, k.name)
+	s.keys = without(s.keys, k.name, &s.mostKeys)
+	s.laneBytes -= keyBytes + len(k.name)
 	if len(s.spare) < maxSpareKeys {
 		*k = key{}
 		s.spare = append(s.spare, k)
 	}
+}
+
+// without deletes a name, and makes the map anew once most of it has gone,
+// because a Go map never shrinks.
+func without[V any](m map[string]V, name string, most *int32) map[string]V {
+	const smallMap = 1024
+	*most = max(*most, int32(len(m)))
+	if delete(m, name); *most < smallMap || len(m) > int(*most/8) {
+		return m
+	}
+	*most = 0
+	return maps.Collect(maps.All(m))
 }
 
 // update restores every invariant after a change to l.
@@ -78,9 +97,9 @@ func (s *Scheduler) update(l *lane) {
 	for len(k.behind) > 0 && k.behind[0].offsets.first() < k.barriers.offsets.first() {
 		s.place(k.behind[0])
 	}
-	s.setReady(&k.barriers, k.ahead == 0 && len(k.barriers.offsets) > 0)
-	s.turns.update(k)
-	if len(k.subs) == 0 && len(k.barriers.offsets) == 0 && k.runs == 0 {
+	s.setReady(&k.barriers, k.ahead == 0 && k.barriers.offsets.len() > 0)
+	s.turns.update(k, s.terrain())
+	if len(k.subs) == 0 && k.barriers.offsets.len() == 0 && k.runs == 0 {
 		s.dropKey(k)
 	}
 }
@@ -95,10 +114,11 @@ func (s *Scheduler) place(l *lane) {
 		heap.Remove(&k.behind, int(l.index))
 	}
 	switch {
-	case len(l.offsets) == 0:
+	case l.offsets.len() == 0:
 		l.side = nowhere
 		if !l.leased {
-			delete(k.subs, l.subKey)
+			k.subs = without(k.subs, l.subKey, &k.mostSubs)
+			s.laneBytes -= subKeyBytes + len(l.subKey)
 		}
 	case l.offsets.first() < k.barriers.offsets.first():
 		l.side = ahead
@@ -115,7 +135,7 @@ func (s *Scheduler) setReady(l *lane, first bool) {
 	if !first || l.leased || s.held(l.offsets.first()) {
 		l.turn.unlink()
 	} else if l.turn.list == nil {
-		l.key.ready.push(&l.turn, l)
+		l.key.ready.push(&l.turn, l, l.offsets.first(), s.terrain(), l.left > 0)
 	}
 }
 

@@ -13,13 +13,13 @@ type pool struct {
 	held     map[uint64]bool
 }
 
-func (p *pool) empty() bool { return len(p.fresh)+len(p.returned) == 0 }
+func (p *pool) empty() bool { return p.fresh.len()+len(p.returned) == 0 }
 
 func (p *pool) add(offset uint64, held bool) {
 	switch {
 	case held:
 		p.held[offset] = true
-	case len(p.fresh) == 0 || offset > p.fresh[len(p.fresh)-1]:
+	case p.fresh.len() == 0 || offset > p.fresh.all[p.fresh.len()-1]:
 		p.fresh.push(offset)
 	default:
 		heap.Push(&p.returned, offset)
@@ -33,13 +33,26 @@ func (p *pool) release(offset uint64) bool {
 	return was
 }
 
-func (p *pool) takeOldest() uint64 {
-	offset := p.fresh.first()
-	if len(p.returned) > 0 && p.returned[0] < offset {
-		return heap.Pop(&p.returned).(uint64)
+func (p *pool) oldest() uint64 {
+	if len(p.returned) > 0 {
+		return min(p.returned[0], p.fresh.first())
 	}
-	p.fresh.drop(1)
+	return p.fresh.first()
+}
+
+func (p *pool) takeOldest() uint64 {
+	offset := p.oldest()
+	if offset == p.fresh.first() {
+		p.fresh.drop(1)
+	} else {
+		heap.Pop(&p.returned)
+	}
 	return offset
+}
+
+func (p *pool) has(offset uint64) bool {
+	_, fresh := p.fresh.before(offset)
+	return fresh || p.held[offset] || slices.Contains(p.returned, offset)
 }
 
 // take reports whether the offset was there.
@@ -57,8 +70,11 @@ func (p *pool) take(offset uint64) bool {
 
 func (s *Scheduler) updateKeyless() {
 	k := s.keyless
-	s.setReady(&k.barriers, !s.pool.empty())
-	s.turns.update(k)
+	// It is its key's only lane, so it needs no turn of its own.
+	if k.barriers.turn.unlink(); !s.pool.empty() {
+		k.ready.near.push(&k.barriers.turn, &k.barriers, s.pool.oldest())
+	}
+	s.turns.update(k, s.terrain())
 }
 
 type offsetHeap []uint64

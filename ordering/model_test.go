@@ -20,6 +20,9 @@ type model struct {
 	// passedOver counts, for each ready key, the turns that each other key has
 	// had since it last had one or its number of runs changed.
 	passedOver map[string]map[string]int
+	paused     map[string]bool
+	// gaps are between offsets. Wide ones make a backlog deep, and turns less plain.
+	gaps []uint64
 }
 
 type entry struct {
@@ -49,7 +52,9 @@ func (m *model) free(e *entry, confirmed []*entry) bool {
 		!slices.ContainsFunc(m.messages, func(a *entry) bool { return precedes(a, e) && !slices.Contains(confirmed, a) })
 }
 
-func (m *model) ready() []*entry { return m.where(func(e *entry) bool { return m.free(e, nil) }) }
+func (m *model) ready() []*entry {
+	return m.where(func(e *entry) bool { return m.free(e, nil) && !m.paused[e.lane.Key] })
+}
 
 func (m *model) runsOf(key string) (n int) {
 	for _, run := range m.runs {
@@ -91,7 +96,7 @@ func pick[T any](t *rapid.T, items []T) (item T, ok bool) {
 func (m *model) add(t *rapid.T) {
 	e := &entry{
 		lane:   ordering.Lane{Key: rapid.SampledFrom([]string{"A", "A", "A", "B", "C", ""}).Draw(t, "key")},
-		offset: m.next + rapid.Uint64Range(0, 2).Draw(t, "gap"),
+		offset: m.next + rapid.SampledFrom(m.gaps).Draw(t, "gap"),
 		hold:   rapid.SampledFrom([]ordering.Hold{0, 0, 0, 0, 0, ordering.Undecided, ordering.Failed}).Draw(t, "hold"),
 	}
 	if e.lane.Key != "" {
@@ -103,7 +108,11 @@ func (m *model) add(t *rapid.T) {
 
 func (m *model) take(t *rapid.T) {
 	limit, ready := rapid.IntRange(1, 4).Draw(t, "limit"), m.ready()
-	run := m.scheduler.Next(limit)
+	next, batch := m.scheduler.Next, rapid.Bool().Draw(t, "batch")
+	if batch {
+		next = m.scheduler.NextBatch
+	}
+	run, deep := next(limit), m.next >= 5<<14
 	if len(ready) == 0 {
 		require.Nil(t, run)
 		return
@@ -112,18 +121,23 @@ func (m *model) take(t *rapid.T) {
 	lane := run.Lane()
 	var want []*entry
 	for _, e := range m.messages {
-		if e.lane == lane && len(want) < limit && (lane.Key != "" || len(want) == 0) && m.free(e, want) {
+		if e.lane == lane && len(want) < limit && (lane.Key != "" || batch || len(want) == 0) && m.free(e, want) {
 			want = append(want, e)
 		}
 	}
 	require.NotEmpty(t, want)
+	if deep {
+		want = want[:len(run.Offsets())]
+	}
 	require.Equal(t, offsets(want), run.Offsets())
+	want = want[:max(len(want)-rapid.IntRange(0, 2).Draw(t, "given back"), 1)]
+	m.scheduler.Shorten(run, len(want))
 
 	seen := map[string]bool{lane.Key: true}
 	for _, e := range ready {
 		key := e.lane.Key
 		require.LessOrEqual(t, m.runsOf(lane.Key), m.runsOf(key), "the key with the fewest runs goes first")
-		if !seen[key] && m.runsOf(key) == m.runsOf(lane.Key) {
+		if !deep && !seen[key] && m.runsOf(key) == m.runsOf(lane.Key) {
 			if m.passedOver[key] == nil {
 				m.passedOver[key] = map[string]int{}
 			}
@@ -204,6 +218,40 @@ func (m *model) claim(t *rapid.T) {
 	m.start(run, []*entry{target})
 }
 
+// claimBatch names messages that are next in their lane, which must be one run.
+func (m *model) claimBatch(t *rapid.T) {
+	first, ok := pick(t, m.where(func(e *entry) bool { return m.free(e, nil) }))
+	if !ok {
+		return
+	}
+	second, ok := pick(t, m.where(func(e *entry) bool { return e.lane == first.lane && e.hold != ordering.Failed }))
+	if !ok {
+		return
+	}
+	run, confirmed := m.scheduler.Claim(first.lane, first.offset, second.offset)
+	require.Empty(t, confirmed)
+	require.Equal(t, second.offset > first.offset && m.free(second, []*entry{first}), run != nil)
+	if run != nil {
+		m.start(run, []*entry{first, second})
+	}
+}
+
+func (m *model) pause(t *rapid.T) {
+	key := rapid.SampledFrom([]string{"A", "B", ""}).Draw(t, "key")
+	m.paused[key] = rapid.IntRange(0, 3).Draw(t, "paused") == 2
+	m.scheduler.Pause(key, m.paused[key])
+}
+
+func (m *model) block(t *rapid.T) {
+	if e, ok := pick(t, m.messages); ok {
+		can := e.hold != ordering.Undecided && e.run == nil && !m.leased(e.lane)
+		require.Equal(t, can, m.scheduler.Block(e.lane, e.offset))
+		if can {
+			e.hold = ordering.Failed
+		}
+	}
+}
+
 // misname asks for a message in a lane that it is not in, which must do nothing.
 func (m *model) misname(t *rapid.T) {
 	e, ok := pick(t, m.messages)
@@ -220,6 +268,19 @@ func (m *model) check(t *rapid.T) {
 	ready := m.ready()
 	require.Equal(t, len(m.messages), m.scheduler.Len())
 	require.Equal(t, len(ready) > 0, m.scheduler.Ready())
+	require.Equal(t, slices.ContainsFunc(ready, func(e *entry) bool { return m.runsOf(e.lane.Key) == 0 }), m.scheduler.Starved())
+	total := 0
+	for _, k := range m.scheduler.Largest(10) {
+		require.Len(t, m.where(func(e *entry) bool { return e.lane.Key == k.Key }), k.Backlog)
+		require.Equal(t, m.runsOf(k.Key), k.Runs)
+		total += k.Backlog
+		for l := range m.scheduler.Lanes(k.Key) {
+			first := m.where(func(e *entry) bool { return e.lane == l.Lane })[0]
+			require.Equal(t, first.offset, l.First)
+			require.Equal(t, slices.ContainsFunc(m.messages, func(a *entry) bool { return precedes(a, first) }), l.Waits)
+		}
+	}
+	require.Equal(t, len(m.messages), total)
 	for key := range m.passedOver {
 		if !slices.ContainsFunc(ready, func(e *entry) bool { return e.lane.Key == key }) {
 			delete(m.passedOver, key)
@@ -229,10 +290,12 @@ func (m *model) check(t *rapid.T) {
 
 func TestTheSchedulerAgreesWithANaiveModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{scheduler: ordering.New(), passedOver: map[string]map[string]int{}}
+		m := &model{scheduler: ordering.New(), passedOver: map[string]map[string]int{}, paused: map[string]bool{}}
+		m.gaps = rapid.SampledFrom([][]uint64{{0, 1, 2}, {0, 5000, 40000}}).Draw(t, "gaps")
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "add": m.add, "add again": m.add, "add more": m.add, "take": m.take, "take again": m.take,
 			"confirm": m.confirm, "end": m.end, "decide": m.decide, "claim": m.claim, "misname": m.misname,
+			"claim a batch": m.claimBatch, "pause": m.pause, "block": m.block,
 		})
 
 		// Whatever happened, everything drains and leaves nothing behind.
@@ -241,6 +304,7 @@ func TestTheSchedulerAgreesWithANaiveModel(t *testing.T) {
 		}
 		for _, e := range m.messages {
 			m.scheduler.Unblock(e.lane, e.offset)
+			m.scheduler.Pause(e.lane.Key, false)
 		}
 		for range m.messages {
 			run := m.scheduler.Next(1)

@@ -2,7 +2,6 @@ package ordering
 
 import (
 	"cmp"
-	"math"
 	"slices"
 )
 
@@ -24,29 +23,50 @@ func (r *Run) Offsets() []uint64 { return r.offsets }
 // ready. The run has from one to limit messages, and ends before a held message
 // and before any that must wait for another lane. A keyless run has one, so
 // that a slow message holds up no other.
-func (s *Scheduler) Next(limit int) *Run {
-	return s.NextWithin(limit, func(uint64) uint64 { return math.MaxUint64 })
-}
+func (s *Scheduler) Next(limit int) *Run { return s.nextRun(limit, 1) }
 
-// NextWithin is [Scheduler.Next] for a caller to whom messages far apart are
-// costly to fetch. The run also ends before the offset that horizon returns for
-// its first message.
-func (s *Scheduler) NextWithin(limit int, horizon func(first uint64) uint64) *Run {
-	k := s.turns.first()
-	if k == nil {
+// NextBatch is [Scheduler.Next] for a worker that handles a whole run at once.
+// A keyless run may then have up to limit messages too.
+func (s *Scheduler) NextBatch(limit int) *Run { return s.nextRun(limit, limit) }
+
+func (s *Scheduler) nextRun(limit, keylessLimit int) *Run {
+	keys, land := s.turns.first(), s.terrain()
+	if keys == nil {
 		return nil
 	}
-	// Its rank may stay the same, and it must still go to the back.
-	k.turn.unlink()
-	l := k.ready.head.value
+	k := keys.next(land)
 	if k == s.keyless {
-		return s.start(l, []uint64{s.pool.takeOldest()})
+		offsets := []uint64{s.pool.takeOldest()}
+		for len(offsets) < keylessLimit && !s.pool.empty() {
+			offsets = append(offsets, s.pool.takeOldest())
+		}
+		return s.start(&k.barriers, offsets)
 	}
-	n, end := 1, min(l.limit(), horizon(l.offsets.first()))
-	for n < min(limit, len(l.offsets)) && l.offsets[n] < end && !s.held(l.offsets[n]) {
+	l := k.ready.next(land)
+	offsets, n, end := l.offsets.all, 1, l.limit()
+	far := offsets[0] < land.near
+	if far {
+		end = min(end, land.regionOf(offsets[0])+land.region)
+	}
+	for n < min(limit, len(offsets)) && offsets[n] < end && !s.held(offsets[n]) {
 		n++
 	}
-	return s.start(l, slices.Clone(l.offsets[:n]))
+	if far {
+		k.left.spend(n, limit)
+		l.left.spend(n, limit)
+	}
+	return s.start(l, slices.Clone(offsets[:n]))
+}
+
+// Shorten keeps the first n messages of a run, and gives the others back.
+func (s *Scheduler) Shorten(r *Run, n int) {
+	if r.lane.key == s.keyless {
+		for _, offset := range r.offsets[n:] {
+			s.pool.add(offset, s.held(offset))
+		}
+		s.updateKeyless()
+	}
+	r.offsets = r.offsets[:n]
 }
 
 func (s *Scheduler) start(l *lane, offsets []uint64) *Run {
@@ -59,7 +79,7 @@ func (s *Scheduler) start(l *lane, offsets []uint64) *Run {
 // Confirm drops the run's next n messages. It panics if there are fewer.
 func (s *Scheduler) Confirm(r *Run, n int) {
 	r.offsets = r.offsets[n:]
-	s.length -= n
+	s.count(r.lane.key, -n)
 	if n > 0 && r.lane.key != s.keyless {
 		r.lane.offsets.drop(n)
 		s.update(r.lane)
@@ -69,9 +89,7 @@ func (s *Scheduler) Confirm(r *Run, n int) {
 // Release ends a run. What is left of it is next in its lane.
 func (s *Scheduler) Release(r *Run) {
 	l := r.lane
-	if l.key == s.keyless && len(r.offsets) > 0 {
-		s.pool.add(r.offsets[0], s.held(r.offsets[0]))
-	}
+	s.Shorten(r, 0)
 	*r = Run{}
 	l.leased = false
 	l.key.runs--
@@ -85,42 +103,66 @@ func (s *Scheduler) Fail(r *Run) {
 	s.Release(r)
 }
 
-// Claim starts a run of one given message, for a worker that had reached it
+// Claim starts a run of the given messages, for a worker that had reached them
 // before the scheduler was rebuilt. That worker could not have been given the
-// message until all that is ordered before it had been handled, so Claim
-// confirms those messages, and returns their offsets in order.
+// first until all that is ordered before it had been handled, so Claim confirms
+// those messages, and returns their offsets in order.
 //
-// It returns a nil run, and changes nothing, if the message is not there, or
-// if it or one before it is undecided or in a lane that has a run.
-func (s *Scheduler) Claim(id Lane, offset uint64) (run *Run, confirmed []uint64) {
+// It returns a nil run, and changes nothing, if the messages are not there or
+// could not be one run, or if they or one before them is undecided or in a lane
+// that has a run.
+func (s *Scheduler) Claim(id Lane, offsets ...uint64) (run *Run, confirmed []uint64) {
 	l := s.lane(id)
-	if l == nil || l.leased || s.holds[offset] == Undecided {
+	if l == nil || l.leased || !s.couldRun(l, offsets) {
 		return nil, nil
 	}
-	if l.key == s.keyless {
-		if !s.pool.release(offset) && !s.pool.take(offset) {
-			return nil, nil
-		}
-	} else {
+	if l.key != s.keyless {
 		var ok bool
-		if confirmed, ok = s.confirmBefore(l, offset); !ok {
+		if confirmed, ok = s.confirmBefore(l, offsets[0]); !ok {
 			return nil, nil
 		}
 	}
-	delete(s.holds, offset)
-	return s.start(l, []uint64{offset}), confirmed
+	for _, offset := range offsets {
+		if l.key == s.keyless && !s.pool.release(offset) {
+			s.pool.take(offset)
+		}
+		delete(s.holds, offset)
+	}
+	return s.start(l, slices.Clone(offsets)), confirmed
+}
+
+func (s *Scheduler) couldRun(l *lane, offsets []uint64) bool {
+	for i, offset := range offsets {
+		if !s.has(l, offset) || s.holds[offset] == Undecided || i > 0 && offset <= offsets[i-1] {
+			return false
+		}
+	}
+	if len(offsets) < 2 || l.key == s.keyless {
+		return len(offsets) > 0
+	}
+	// Nothing that is ordered with them may lie between.
+	between := func(other *lane) int {
+		from, _ := other.offsets.before(offsets[0])
+		to, _ := other.offsets.before(offsets[len(offsets)-1] + 1)
+		return to - from
+	}
+	k, n := l.key, between(l)
+	if l != &k.barriers {
+		return n+between(&k.barriers) == len(offsets)
+	}
+	for _, sub := range k.subs {
+		n += between(sub)
+	}
+	return n == len(offsets)
 }
 
 // confirmBefore drops all that is ordered before a message of l, if it can.
 func (s *Scheduler) confirmBefore(l *lane, offset uint64) (confirmed []uint64, ok bool) {
-	if _, found := l.offsets.before(offset); !found {
-		return nil, false
-	}
 	// Other lanes come before it only by way of a barrier.
 	k, ends := l.key, map[*lane]uint64{}
 	if barriers, _ := k.barriers.offsets.before(offset + 1); barriers > 0 {
 		for _, sub := range k.subs {
-			ends[sub] = k.barriers.offsets[barriers-1]
+			ends[sub] = k.barriers.offsets.all[barriers-1]
 		}
 		ends[&k.barriers] = offset
 	}
@@ -133,10 +175,10 @@ func (s *Scheduler) confirmBefore(l *lane, offset uint64) (confirmed []uint64, o
 			continue
 		}
 		undecided := func(offset uint64) bool { return s.holds[offset] == Undecided }
-		if other.leased || slices.ContainsFunc(other.offsets[:n], undecided) {
+		if other.leased || slices.ContainsFunc(other.offsets.all[:n], undecided) {
 			return nil, false
 		}
-		passed, confirmed = append(passed, other), append(confirmed, other.offsets[:n]...)
+		passed, confirmed = append(passed, other), append(confirmed, other.offsets.all[:n]...)
 	}
 	// In a fixed order, so that the same calls always give the same turns.
 	slices.SortFunc(passed, func(a, b *lane) int { return cmp.Compare(a.offsets.first(), b.offsets.first()) })
@@ -144,7 +186,7 @@ func (s *Scheduler) confirmBefore(l *lane, offset uint64) (confirmed []uint64, o
 	for _, offset := range confirmed {
 		delete(s.holds, offset)
 	}
-	s.length -= len(confirmed)
+	s.count(k, -len(confirmed))
 	for _, other := range passed {
 		n, _ := other.offsets.before(ends[other])
 		other.offsets.drop(n)

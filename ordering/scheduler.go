@@ -13,7 +13,8 @@
 // A worker asks for a [Run], the next few messages of one lane, and holds that
 // lane until it ends the run. The key with the fewest runs out goes first, and
 // its sub-keys take turns, so a hot key gets only the workers that other keys
-// leave idle.
+// leave idle. Within a deep backlog, turns follow the order of the offsets as far
+// as fairness allows, so that a caller can read the messages from disk in order.
 package ordering
 
 import (
@@ -50,13 +51,23 @@ type Scheduler struct {
 	spare  []*key
 	turns  turns
 	holds  map[uint64]Hold
-	length int
-	next   uint64 // the lowest offset that may be added
+	paused map[string]bool
+	// large has the keys with at least largeKey messages.
+	large map[*key]struct{}
+	// laneBytes is for the keys and sub-keys, and mostKeys for shrinking keys.
+	laneBytes int
+	mostKeys  int32
+	length    int
+	region    uint64
+	next      uint64 // the lowest offset that may be added
 }
 
 // New returns an empty scheduler.
 func New() *Scheduler {
-	s := &Scheduler{keys: map[string]*key{}, pool: pool{held: map[uint64]bool{}}, holds: map[uint64]Hold{}}
+	s := &Scheduler{
+		keys: map[string]*key{}, pool: pool{held: map[uint64]bool{}},
+		region: defaultRegion, holds: map[uint64]Hold{}, paused: map[string]bool{}, large: map[*key]struct{}{},
+	}
 	s.keyless = s.newKey("")
 	return s
 }
@@ -67,6 +78,9 @@ func (s *Scheduler) Len() int { return s.length }
 // Ready reports whether [Scheduler.Next] would return a run.
 func (s *Scheduler) Ready() bool { return s.turns.first() != nil }
 
+// Starved reports whether a key that has no run out is ready. It would be next.
+func (s *Scheduler) Starved() bool { return s.turns.first() == &s.turns.byRuns[0] }
+
 // Add puts a message at the tail of its lane. Offsets must rise from call to
 // call, and Add panics if they do not. It keeps no reference to id's strings.
 func (s *Scheduler) Add(id Lane, offset uint64, hold Hold) {
@@ -74,20 +88,67 @@ func (s *Scheduler) Add(id Lane, offset uint64, hold Hold) {
 		panic(fmt.Sprintf("ordering: offset %d added after %d", offset, s.next-1))
 	}
 	s.next = offset + 1
-	s.length++
 	if hold != NoHold {
 		s.holds[offset] = hold
 	}
 	if id.Key == "" {
 		s.pool.add(offset, hold != NoHold)
+		s.count(s.keyless, 1)
 		s.updateKeyless()
 		return
 	}
 	l := s.makeLane(id)
 	l.offsets.push(offset)
-	if len(l.offsets) == 1 {
+	if s.count(l.key, 1); l.offsets.len() == 1 {
 		s.update(l)
 	}
+}
+
+// count notes that k has n more messages.
+func (s *Scheduler) count(k *key, n int) {
+	was := k.length >= largeKey
+	s.length, k.length = s.length+n, k.length+n
+	if is := k.length >= largeKey; is && !was {
+		s.large[k] = struct{}{}
+	} else if was && !is {
+		delete(s.large, k)
+	}
+}
+
+// Pause starts no further run of a key, also for messages that are added later,
+// until it is called with false. The empty key stands for the keyless messages.
+func (s *Scheduler) Pause(name string, paused bool) {
+	if delete(s.paused, name); paused {
+		s.paused[strings.Clone(name)] = true
+	}
+	if l := s.lane(Lane{Key: name}); l != nil {
+		l.key.paused = paused
+		s.turns.update(l.key, s.terrain())
+	}
+}
+
+// Block holds a message as [Failed]. It reports false, and does nothing, unless
+// the lane has the message, no run has that lane or message, and it is not undecided.
+func (s *Scheduler) Block(id Lane, offset uint64) bool {
+	l := s.lane(id)
+	if l == nil || l.leased || !s.has(l, offset) || s.holds[offset] == Undecided {
+		return false
+	}
+	if l.key == s.keyless && s.pool.take(offset) {
+		s.pool.add(offset, true)
+	}
+	s.holds[offset] = Failed
+	s.update(l)
+	return true
+}
+
+// has is false for a keyless message that is in a run.
+func (s *Scheduler) has(l *lane, offset uint64) bool {
+	if l.key == s.keyless {
+		return s.pool.has(offset)
+	}
+	_, found := l.offsets.before(offset)
+	return found
 }
 
 // Unblock ends a message's hold. It does nothing unless the lane has the
@@ -106,7 +167,7 @@ func (s *Scheduler) Unblock(id Lane, offset uint64) {
 func (s *Scheduler) Remove(id Lane, offset uint64) {
 	if l := s.endHold(id, offset); l != nil {
 		l.offsets.remove(offset)
-		s.length--
+		s.count(l.key, -1)
 		s.update(l)
 	}
 }
@@ -149,6 +210,7 @@ func (s *Scheduler) makeLane(id Lane) *lane {
 	if k == nil {
 		k = s.newKey(strings.Clone(id.Key))
 		s.keys[k.name] = k
+		s.laneBytes += keyBytes + len(k.name)
 	}
 	if id.SubKey == "" {
 		return &k.barriers
@@ -160,6 +222,7 @@ func (s *Scheduler) makeLane(id Lane) *lane {
 		}
 		l = &lane{key: k, subKey: strings.Clone(id.SubKey)}
 		k.subs[l.subKey] = l
+		s.laneBytes += subKeyBytes + len(l.subKey)
 	}
 	return l
 }

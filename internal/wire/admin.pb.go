@@ -1445,14 +1445,18 @@ func (x *DescribePartitionResponse) GetStatus() *PartitionStatus {
 
 type PartitionStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many messages were ever stored, halves included.
+	// Above the offsets of all that was ever stored, halves included.
 	NextOffset   uint64 `protobuf:"varint,1,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
 	JournalBytes uint64 `protobuf:"varint,2,opt,name=journal_bytes,json=journalBytes,proto3" json:"journal_bytes,omitempty"`
 	// Transactions that are prepared and not decided.
 	Undecided uint64 `protobuf:"varint,3,opt,name=undecided,proto3" json:"undecided,omitempty"`
 	// Those of them that are overdue.
-	InDoubt       uint64         `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
-	Groups        []*GroupStatus `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
+	InDoubt uint64         `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Groups  []*GroupStatus `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
+	// Messages that are not due yet.
+	Delayed uint64 `protobuf:"varint,6,opt,name=delayed,proto3" json:"delayed,omitempty"`
+	// Offsets that were taken by messages which fell due or were redriven.
+	Rejoined      uint64 `protobuf:"varint,7,opt,name=rejoined,proto3" json:"rejoined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1522,14 +1526,37 @@ func (x *PartitionStatus) GetGroups() []*GroupStatus {
 	return nil
 }
 
+func (x *PartitionStatus) GetDelayed() uint64 {
+	if x != nil {
+		return x.Delayed
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetRejoined() uint64 {
+	if x != nil {
+		return x.Rejoined
+	}
+	return 0
+}
+
 type GroupStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Unconfirmed messages, undecided halves included.
+	// Unconfirmed messages, undecided halves included and dead ones not.
 	Backlog uint64 `protobuf:"varint,2,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// Unconfirmed messages that have failed at least once.
-	Failing       uint64 `protobuf:"varint,3,opt,name=failing,proto3" json:"failing,omitempty"`
-	Consumers     uint32 `protobuf:"varint,4,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	Failing   uint64 `protobuf:"varint,3,opt,name=failing,proto3" json:"failing,omitempty"`
+	Consumers uint32 `protobuf:"varint,4,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	// Those of the failing that wait for an operator.
+	Held uint64 `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
+	Dead uint64 `protobuf:"varint,6,opt,name=dead,proto3" json:"dead,omitempty"`
+	// Unconfirmed messages that an operator has given up, by a drop or a seek.
+	Dropped    uint64 `protobuf:"varint,7,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	Paused     bool   `protobuf:"varint,8,opt,name=paused,proto3" json:"paused,omitempty"`
+	PausedKeys uint32 `protobuf:"varint,9,opt,name=paused_keys,json=pausedKeys,proto3" json:"paused_keys,omitempty"`
+	// Without start, and with the policy's defaults filled in.
+	Config        *GroupConfig `protobuf:"bytes,10,opt,name=config,proto3" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1592,11 +1619,53 @@ func (x *GroupStatus) GetConsumers() uint32 {
 	return 0
 }
 
+func (x *GroupStatus) GetHeld() uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetDead() uint64 {
+	if x != nil {
+		return x.Dead
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetDropped() uint64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *GroupStatus) GetPausedKeys() uint32 {
+	if x != nil {
+		return x.PausedKeys
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetConfig() *GroupConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
 var File_lanemq_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x17lanemq/v1/message.proto\"\x17\n" +
+	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\"\x17\n" +
 	"\x15DescribeBrokerRequest\"c\n" +
 	"\x16DescribeBrokerResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
@@ -1684,19 +1753,29 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x18DescribePartitionRequest\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\"O\n" +
 	"\x19DescribePartitionResponse\x122\n" +
-	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xc0\x01\n" +
+	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xf6\x01\n" +
 	"\x0fPartitionStatus\x12\x1f\n" +
 	"\vnext_offset\x18\x01 \x01(\x04R\n" +
 	"nextOffset\x12#\n" +
 	"\rjournal_bytes\x18\x02 \x01(\x04R\fjournalBytes\x12\x1c\n" +
 	"\tundecided\x18\x03 \x01(\x04R\tundecided\x12\x19\n" +
 	"\bin_doubt\x18\x04 \x01(\x04R\ainDoubt\x12.\n" +
-	"\x06groups\x18\x05 \x03(\v2\x16.lanemq.v1.GroupStatusR\x06groups\"s\n" +
+	"\x06groups\x18\x05 \x03(\v2\x16.lanemq.v1.GroupStatusR\x06groups\x12\x18\n" +
+	"\adelayed\x18\x06 \x01(\x04R\adelayed\x12\x1a\n" +
+	"\brejoined\x18\a \x01(\x04R\brejoined\"\x9e\x02\n" +
 	"\vGroupStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x18\n" +
 	"\afailing\x18\x03 \x01(\x04R\afailing\x12\x1c\n" +
-	"\tconsumers\x18\x04 \x01(\rR\tconsumers2\xb0\a\n" +
+	"\tconsumers\x18\x04 \x01(\rR\tconsumers\x12\x12\n" +
+	"\x04held\x18\x05 \x01(\x04R\x04held\x12\x12\n" +
+	"\x04dead\x18\x06 \x01(\x04R\x04dead\x12\x18\n" +
+	"\adropped\x18\a \x01(\x04R\adropped\x12\x16\n" +
+	"\x06paused\x18\b \x01(\bR\x06paused\x12\x1f\n" +
+	"\vpaused_keys\x18\t \x01(\rR\n" +
+	"pausedKeys\x12.\n" +
+	"\x06config\x18\n" +
+	" \x01(\v2\x16.lanemq.v1.GroupConfigR\x06config2\x97\t\n" +
 	"\fAdminService\x12U\n" +
 	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12X\n" +
 	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12L\n" +
@@ -1709,7 +1788,10 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"ListTopics\x12\x1c.lanemq.v1.ListTopicsRequest\x1a\x1d.lanemq.v1.ListTopicsResponse\x12L\n" +
 	"\vDeleteTopic\x12\x1d.lanemq.v1.DeleteTopicRequest\x1a\x1e.lanemq.v1.DeleteTopicResponse\x12R\n" +
 	"\rDescribeTopic\x12\x1f.lanemq.v1.DescribeTopicRequest\x1a .lanemq.v1.DescribeTopicResponse\x12^\n" +
-	"\x11DescribePartition\x12#.lanemq.v1.DescribePartitionRequest\x1a$.lanemq.v1.DescribePartitionResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\x11DescribePartition\x12#.lanemq.v1.DescribePartitionRequest\x1a$.lanemq.v1.DescribePartitionResponse\x12L\n" +
+	"\vManageGroup\x12\x1d.lanemq.v1.ManageGroupRequest\x1a\x1e.lanemq.v1.ManageGroupResponse\x12R\n" +
+	"\rDescribeLanes\x12\x1f.lanemq.v1.DescribeLanesRequest\x1a .lanemq.v1.DescribeLanesResponse\x12C\n" +
+	"\bListDead\x12\x1a.lanemq.v1.ListDeadRequest\x1a\x1b.lanemq.v1.ListDeadResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_admin_proto_rawDescOnce sync.Once
@@ -1756,6 +1838,13 @@ var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*PartitionStatus)(nil),           // 28: lanemq.v1.PartitionStatus
 	(*GroupStatus)(nil),               // 29: lanemq.v1.GroupStatus
 	(*Partition)(nil),                 // 30: lanemq.v1.Partition
+	(*GroupConfig)(nil),               // 31: lanemq.v1.GroupConfig
+	(*ManageGroupRequest)(nil),        // 32: lanemq.v1.ManageGroupRequest
+	(*DescribeLanesRequest)(nil),      // 33: lanemq.v1.DescribeLanesRequest
+	(*ListDeadRequest)(nil),           // 34: lanemq.v1.ListDeadRequest
+	(*ManageGroupResponse)(nil),       // 35: lanemq.v1.ManageGroupResponse
+	(*DescribeLanesResponse)(nil),     // 36: lanemq.v1.DescribeLanesResponse
+	(*ListDeadResponse)(nil),          // 37: lanemq.v1.ListDeadResponse
 }
 var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lanemq.v1.DescribeBrokerResponse.nodes:type_name -> lanemq.v1.Node
@@ -1777,33 +1866,40 @@ var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	30, // 16: lanemq.v1.DescribePartitionRequest.partition:type_name -> lanemq.v1.Partition
 	28, // 17: lanemq.v1.DescribePartitionResponse.status:type_name -> lanemq.v1.PartitionStatus
 	29, // 18: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
-	0,  // 19: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
-	3,  // 20: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
-	7,  // 21: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
-	12, // 22: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
-	14, // 23: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
-	16, // 24: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
-	18, // 25: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
-	20, // 26: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
-	22, // 27: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
-	24, // 28: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
-	26, // 29: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
-	1,  // 30: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
-	4,  // 31: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
-	8,  // 32: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
-	13, // 33: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
-	15, // 34: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
-	17, // 35: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
-	19, // 36: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
-	21, // 37: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
-	23, // 38: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
-	25, // 39: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
-	27, // 40: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
-	30, // [30:41] is the sub-list for method output_type
-	19, // [19:30] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	31, // 19: lanemq.v1.GroupStatus.config:type_name -> lanemq.v1.GroupConfig
+	0,  // 20: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
+	3,  // 21: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
+	7,  // 22: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
+	12, // 23: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
+	14, // 24: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
+	16, // 25: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
+	18, // 26: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
+	20, // 27: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
+	22, // 28: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
+	24, // 29: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
+	26, // 30: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
+	32, // 31: lanemq.v1.AdminService.ManageGroup:input_type -> lanemq.v1.ManageGroupRequest
+	33, // 32: lanemq.v1.AdminService.DescribeLanes:input_type -> lanemq.v1.DescribeLanesRequest
+	34, // 33: lanemq.v1.AdminService.ListDead:input_type -> lanemq.v1.ListDeadRequest
+	1,  // 34: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
+	4,  // 35: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
+	8,  // 36: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
+	13, // 37: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
+	15, // 38: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
+	17, // 39: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
+	19, // 40: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
+	21, // 41: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
+	23, // 42: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
+	25, // 43: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
+	27, // 44: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
+	35, // 45: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
+	36, // 46: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
+	37, // 47: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
+	34, // [34:48] is the sub-list for method output_type
+	20, // [20:34] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_admin_proto_init() }
@@ -1811,6 +1907,7 @@ func file_lanemq_v1_admin_proto_init() {
 	if File_lanemq_v1_admin_proto != nil {
 		return
 	}
+	file_lanemq_v1_group_proto_init()
 	file_lanemq_v1_message_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -30,6 +30,9 @@ const (
 	AdminService_DeleteTopic_FullMethodName       = "/lanemq.v1.AdminService/DeleteTopic"
 	AdminService_DescribeTopic_FullMethodName     = "/lanemq.v1.AdminService/DescribeTopic"
 	AdminService_DescribePartition_FullMethodName = "/lanemq.v1.AdminService/DescribePartition"
+	AdminService_ManageGroup_FullMethodName       = "/lanemq.v1.AdminService/ManageGroup"
+	AdminService_DescribeLanes_FullMethodName     = "/lanemq.v1.AdminService/DescribeLanes"
+	AdminService_ListDead_FullMethodName          = "/lanemq.v1.AdminService/ListDead"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -57,6 +60,10 @@ type AdminServiceClient interface {
 	// DescribeTopic needs every partition to be up.
 	DescribeTopic(ctx context.Context, in *DescribeTopicRequest, opts ...grpc.CallOption) (*DescribeTopicResponse, error)
 	DescribePartition(ctx context.Context, in *DescribePartitionRequest, opts ...grpc.CallOption) (*DescribePartitionResponse, error)
+	// The calls on a group are for one partition. Make them on each.
+	ManageGroup(ctx context.Context, in *ManageGroupRequest, opts ...grpc.CallOption) (*ManageGroupResponse, error)
+	DescribeLanes(ctx context.Context, in *DescribeLanesRequest, opts ...grpc.CallOption) (*DescribeLanesResponse, error)
+	ListDead(ctx context.Context, in *ListDeadRequest, opts ...grpc.CallOption) (*ListDeadResponse, error)
 }
 
 type adminServiceClient struct {
@@ -177,6 +184,36 @@ func (c *adminServiceClient) DescribePartition(ctx context.Context, in *Describe
 	return out, nil
 }
 
+func (c *adminServiceClient) ManageGroup(ctx context.Context, in *ManageGroupRequest, opts ...grpc.CallOption) (*ManageGroupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ManageGroupResponse)
+	err := c.cc.Invoke(ctx, AdminService_ManageGroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DescribeLanes(ctx context.Context, in *DescribeLanesRequest, opts ...grpc.CallOption) (*DescribeLanesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeLanesResponse)
+	err := c.cc.Invoke(ctx, AdminService_DescribeLanes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListDead(ctx context.Context, in *ListDeadRequest, opts ...grpc.CallOption) (*ListDeadResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDeadResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListDead_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -202,6 +239,10 @@ type AdminServiceServer interface {
 	// DescribeTopic needs every partition to be up.
 	DescribeTopic(context.Context, *DescribeTopicRequest) (*DescribeTopicResponse, error)
 	DescribePartition(context.Context, *DescribePartitionRequest) (*DescribePartitionResponse, error)
+	// The calls on a group are for one partition. Make them on each.
+	ManageGroup(context.Context, *ManageGroupRequest) (*ManageGroupResponse, error)
+	DescribeLanes(context.Context, *DescribeLanesRequest) (*DescribeLanesResponse, error)
+	ListDead(context.Context, *ListDeadRequest) (*ListDeadResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -244,6 +285,15 @@ func (UnimplementedAdminServiceServer) DescribeTopic(context.Context, *DescribeT
 }
 func (UnimplementedAdminServiceServer) DescribePartition(context.Context, *DescribePartitionRequest) (*DescribePartitionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribePartition not implemented")
+}
+func (UnimplementedAdminServiceServer) ManageGroup(context.Context, *ManageGroupRequest) (*ManageGroupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ManageGroup not implemented")
+}
+func (UnimplementedAdminServiceServer) DescribeLanes(context.Context, *DescribeLanesRequest) (*DescribeLanesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeLanes not implemented")
+}
+func (UnimplementedAdminServiceServer) ListDead(context.Context, *ListDeadRequest) (*ListDeadResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDead not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -464,6 +514,60 @@ func _AdminService_DescribePartition_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ManageGroup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ManageGroupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ManageGroup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ManageGroup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ManageGroup(ctx, req.(*ManageGroupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DescribeLanes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeLanesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DescribeLanes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DescribeLanes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DescribeLanes(ctx, req.(*DescribeLanesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListDead_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDeadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListDead(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListDead_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListDead(ctx, req.(*ListDeadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -514,6 +618,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DescribePartition",
 			Handler:    _AdminService_DescribePartition_Handler,
+		},
+		{
+			MethodName: "ManageGroup",
+			Handler:    _AdminService_ManageGroup_Handler,
+		},
+		{
+			MethodName: "DescribeLanes",
+			Handler:    _AdminService_DescribeLanes_Handler,
+		},
+		{
+			MethodName: "ListDead",
+			Handler:    _AdminService_ListDead_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

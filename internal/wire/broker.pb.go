@@ -75,8 +75,8 @@ type Reclaim_State int32
 
 const (
 	Reclaim_STATE_UNSPECIFIED Reclaim_State = 0
-	// The handler is still running. The message becomes a run of one, under
-	// the same token.
+	// The handler is still running. The message, with the following ones,
+	// becomes a run under the same token.
 	Reclaim_STATE_RUNNING Reclaim_State = 1
 	Reclaim_STATE_HANDLED Reclaim_State = 2
 	Reclaim_STATE_FAILED  Reclaim_State = 3
@@ -564,7 +564,12 @@ type ConsumeRequest struct {
 	Heartbeat bool `protobuf:"varint,7,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// Returns every run and leaves the group. The stream ends without an error
 	// once all of the consumer's confirms are durable.
-	Leave         bool `protobuf:"varint,8,opt,name=leave,proto3" json:"leave,omitempty"`
+	Leave bool `protobuf:"varint,8,opt,name=leave,proto3" json:"leave,omitempty"`
+	// Asks for a response as soon as this request is durable.
+	Await bool `protobuf:"varint,9,opt,name=await,proto3" json:"await,omitempty"`
+	// Asks only for runs of keys that have none out, because another partition
+	// has said that it is starved.
+	StarvedOnly   bool `protobuf:"varint,10,opt,name=starved_only,json=starvedOnly,proto3" json:"starved_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -655,10 +660,24 @@ func (x *ConsumeRequest) GetLeave() bool {
 	return false
 }
 
+func (x *ConsumeRequest) GetAwait() bool {
+	if x != nil {
+		return x.Await
+	}
+	return false
+}
+
+func (x *ConsumeRequest) GetStarvedOnly() bool {
+	if x != nil {
+		return x.StarvedOnly
+	}
+	return false
+}
+
 type Attach struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
-	// Made on first use, at the earliest retained message.
+	// Made on first use.
 	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// 16 random bytes, the same on each of this consumer's streams.
 	Consumer []byte `protobuf:"bytes,3,opt,name=consumer,proto3" json:"consumer,omitempty"`
@@ -667,13 +686,21 @@ type Attach struct {
 	Generation uint64 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
 	// From 200 ms to 1 minute.
 	LeaseMs uint32 `protobuf:"varint,5,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
-	// The wait after a nack doubles from min to max, at most a day.
-	MinBackoffMs uint32 `protobuf:"varint,6,opt,name=min_backoff_ms,json=minBackoffMs,proto3" json:"min_backoff_ms,omitempty"`
-	MaxBackoffMs uint32 `protobuf:"varint,7,opt,name=max_backoff_ms,json=maxBackoffMs,proto3" json:"max_backoff_ms,omitempty"`
+	// Its failure policy takes effect when the consumer joins.
+	Config *GroupConfig `protobuf:"bytes,6,opt,name=config,proto3" json:"config,omitempty"`
+	// Tells an operator who this is. At most 1 KiB.
+	Name string `protobuf:"bytes,7,opt,name=name,proto3" json:"name,omitempty"`
 	// What became of the runs from earlier streams. All else in them is returned.
 	Reclaims []*Reclaim `protobuf:"bytes,8,rep,name=reclaims,proto3" json:"reclaims,omitempty"`
 	// From the last response that the consumer had, if any.
-	Term          uint64 `protobuf:"fixed64,9,opt,name=term,proto3" json:"term,omitempty"`
+	Term        uint64 `protobuf:"fixed64,9,opt,name=term,proto3" json:"term,omitempty"`
+	Incarnation uint32 `protobuf:"varint,10,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The consumer handles a run at once: keyless runs may be long, and a message
+	// that has failed comes alone.
+	Batches bool `protobuf:"varint,11,opt,name=batches,proto3" json:"batches,omitempty"`
+	// The consumer reports the start of each run, which confirms it, and waits
+	// until that is durable.
+	AtMostOnce    bool `protobuf:"varint,12,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -743,18 +770,18 @@ func (x *Attach) GetLeaseMs() uint32 {
 	return 0
 }
 
-func (x *Attach) GetMinBackoffMs() uint32 {
+func (x *Attach) GetConfig() *GroupConfig {
 	if x != nil {
-		return x.MinBackoffMs
+		return x.Config
 	}
-	return 0
+	return nil
 }
 
-func (x *Attach) GetMaxBackoffMs() uint32 {
+func (x *Attach) GetName() string {
 	if x != nil {
-		return x.MaxBackoffMs
+		return x.Name
 	}
-	return 0
+	return ""
 }
 
 func (x *Attach) GetReclaims() []*Reclaim {
@@ -771,6 +798,27 @@ func (x *Attach) GetTerm() uint64 {
 	return 0
 }
 
+func (x *Attach) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Attach) GetBatches() bool {
+	if x != nil {
+		return x.Batches
+	}
+	return false
+}
+
+func (x *Attach) GetAtMostOnce() bool {
+	if x != nil {
+		return x.AtMostOnce
+	}
+	return false
+}
+
 // Reclaim tells how far a run got. It confirms all that is ahead of the
 // message in its lane.
 type Reclaim struct {
@@ -781,7 +829,12 @@ type Reclaim struct {
 	SubKey string                 `protobuf:"bytes,4,opt,name=sub_key,json=subKey,proto3" json:"sub_key,omitempty"`
 	Offset uint64                 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Set with STATE_FAILED.
-	Nack          *Nack `protobuf:"bytes,6,opt,name=nack,proto3" json:"nack,omitempty"`
+	Nack *Nack `protobuf:"bytes,6,opt,name=nack,proto3" json:"nack,omitempty"`
+	// From the response that had the run.
+	Incarnation uint32 `protobuf:"varint,7,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// With STATE_RUNNING: the rest of a batch, and whether the run was suspect.
+	Following     []uint64 `protobuf:"varint,8,rep,packed,name=following,proto3" json:"following,omitempty"`
+	Suspect       bool     `protobuf:"varint,9,opt,name=suspect,proto3" json:"suspect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +911,27 @@ func (x *Reclaim) GetNack() *Nack {
 	return nil
 }
 
+func (x *Reclaim) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Reclaim) GetFollowing() []uint64 {
+	if x != nil {
+		return x.Following
+	}
+	return nil
+}
+
+func (x *Reclaim) GetSuspect() bool {
+	if x != nil {
+		return x.Suspect
+	}
+	return false
+}
+
 // Report tells of progress in one run.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -867,7 +941,10 @@ type Report struct {
 	// Ends the run and returns what is left of it. Every run must be ended.
 	End bool `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
 	// With end: the first unconfirmed message failed.
-	Nack          *Nack `protobuf:"bytes,4,opt,name=nack,proto3" json:"nack,omitempty"`
+	Nack *Nack `protobuf:"bytes,4,opt,name=nack,proto3" json:"nack,omitempty"`
+	// The consumer will start on this many messages once the report is durable.
+	// Only for a suspect run, and for a consumer that is at most once.
+	Start         uint32 `protobuf:"varint,5,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -930,12 +1007,23 @@ func (x *Report) GetNack() *Nack {
 	return nil
 }
 
+func (x *Report) GetStart() uint32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
 type Nack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Which attempt failed, so that a repeated nack counts once.
 	Attempt uint32 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The broker keeps the first 1 KiB.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Replaces the backoff, unless it is 0. At most 366 days.
+	RetryAfterMs uint64 `protobuf:"varint,3,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
+	// As if the attempt limit had been reached.
+	Permanent     bool `protobuf:"varint,4,opt,name=permanent,proto3" json:"permanent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -984,6 +1072,20 @@ func (x *Nack) GetReason() string {
 	return ""
 }
 
+func (x *Nack) GetRetryAfterMs() uint64 {
+	if x != nil {
+		return x.RetryAfterMs
+	}
+	return 0
+}
+
+func (x *Nack) GetPermanent() bool {
+	if x != nil {
+		return x.Permanent
+	}
+	return false
+}
+
 type ConsumeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Runs  []*Run                 `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
@@ -995,7 +1097,11 @@ type ConsumeResponse struct {
 	// The latest request that the broker had heard when it chose these runs.
 	ChosenAfter uint64 `protobuf:"varint,4,opt,name=chosen_after,json=chosenAfter,proto3" json:"chosen_after,omitempty"`
 	// Tells this primary from every other, for the next Attach.
-	Term          uint64 `protobuf:"fixed64,5,opt,name=term,proto3" json:"term,omitempty"`
+	Term uint64 `protobuf:"fixed64,5,opt,name=term,proto3" json:"term,omitempty"`
+	// Changes with each seek, and when the group is deleted and made again.
+	Incarnation uint32 `protobuf:"varint,6,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// A key that has no run out waits for this consumer to have room.
+	Starved       bool `protobuf:"varint,7,opt,name=starved,proto3" json:"starved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1065,6 +1171,20 @@ func (x *ConsumeResponse) GetTerm() uint64 {
 	return 0
 }
 
+func (x *ConsumeResponse) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *ConsumeResponse) GetStarved() bool {
+	if x != nil {
+		return x.Starved
+	}
+	return false
+}
+
 // Run is the next few messages of one lane, to be handled in order.
 type Run struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1073,7 +1193,10 @@ type Run struct {
 	Attempt uint32   `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Offsets []uint64 `protobuf:"varint,3,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// Serialized Messages, one for each offset.
-	Messages      [][]byte `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
+	Messages [][]byte `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
+	// The run's one message may have killed a consumer. Run one such at a time,
+	// and report its start: losing the lease then counts as an attempt.
+	Suspect       bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1134,6 +1257,13 @@ func (x *Run) GetMessages() [][]byte {
 		return x.Messages
 	}
 	return nil
+}
+
+func (x *Run) GetSuspect() bool {
+	if x != nil {
+		return x.Suspect
+	}
+	return false
 }
 
 type CheckBackRequest struct {
@@ -1289,7 +1419,7 @@ var File_lanemq_v1_broker_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x16lanemq/v1/broker.proto\x12\tlanemq.v1\x1a\x17lanemq/v1/message.proto\"\xe7\x01\n" +
+	"\x16lanemq/v1/broker.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\"\xe7\x01\n" +
 	"\x0eProduceRequest\x12#\n" +
 	"\x04open\x18\x01 \x01(\v2\x0f.lanemq.v1.OpenR\x04open\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x15\n" +
@@ -1320,7 +1450,7 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\aRefusal\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12&\n" +
-	"\x05error\x18\x03 \x01(\v2\x10.lanemq.v1.ErrorR\x05error\"\x92\x02\n" +
+	"\x05error\x18\x03 \x01(\v2\x10.lanemq.v1.ErrorR\x05error\"\xcb\x02\n" +
 	"\x0eConsumeRequest\x12)\n" +
 	"\x06attach\x18\x01 \x01(\v2\x11.lanemq.v1.AttachR\x06attach\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
@@ -1330,7 +1460,10 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\fcredit_bytes\x18\x05 \x01(\x04R\vcreditBytes\x12+\n" +
 	"\areports\x18\x06 \x03(\v2\x11.lanemq.v1.ReportR\areports\x12\x1c\n" +
 	"\theartbeat\x18\a \x01(\bR\theartbeat\x12\x14\n" +
-	"\x05leave\x18\b \x01(\bR\x05leave\"\xb9\x02\n" +
+	"\x05leave\x18\b \x01(\bR\x05leave\x12\x14\n" +
+	"\x05await\x18\t \x01(\bR\x05await\x12!\n" +
+	"\fstarved_only\x18\n" +
+	" \x01(\bR\vstarvedOnly\"\x8f\x03\n" +
 	"\x06Attach\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
@@ -1338,42 +1471,56 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x04 \x01(\x04R\n" +
 	"generation\x12\x19\n" +
-	"\blease_ms\x18\x05 \x01(\rR\aleaseMs\x12$\n" +
-	"\x0emin_backoff_ms\x18\x06 \x01(\rR\fminBackoffMs\x12$\n" +
-	"\x0emax_backoff_ms\x18\a \x01(\rR\fmaxBackoffMs\x12.\n" +
+	"\blease_ms\x18\x05 \x01(\rR\aleaseMs\x12.\n" +
+	"\x06config\x18\x06 \x01(\v2\x16.lanemq.v1.GroupConfigR\x06config\x12\x12\n" +
+	"\x04name\x18\a \x01(\tR\x04name\x12.\n" +
 	"\breclaims\x18\b \x03(\v2\x12.lanemq.v1.ReclaimR\breclaims\x12\x12\n" +
-	"\x04term\x18\t \x01(\x06R\x04term\"\x8f\x02\n" +
+	"\x04term\x18\t \x01(\x06R\x04term\x12 \n" +
+	"\vincarnation\x18\n" +
+	" \x01(\rR\vincarnation\x12\x18\n" +
+	"\abatches\x18\v \x01(\bR\abatches\x12 \n" +
+	"\fat_most_once\x18\f \x01(\bR\n" +
+	"atMostOnce\"\xe9\x02\n" +
 	"\aReclaim\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lanemq.v1.Reclaim.StateR\x05state\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x04 \x01(\tR\x06subKey\x12\x16\n" +
 	"\x06offset\x18\x05 \x01(\x04R\x06offset\x12#\n" +
-	"\x04nack\x18\x06 \x01(\v2\x0f.lanemq.v1.NackR\x04nack\"V\n" +
+	"\x04nack\x18\x06 \x01(\v2\x0f.lanemq.v1.NackR\x04nack\x12 \n" +
+	"\vincarnation\x18\a \x01(\rR\vincarnation\x12\x1c\n" +
+	"\tfollowing\x18\b \x03(\x04R\tfollowing\x12\x18\n" +
+	"\asuspect\x18\t \x01(\bR\asuspect\"V\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x01\x12\x11\n" +
 	"\rSTATE_HANDLED\x10\x02\x12\x10\n" +
-	"\fSTATE_FAILED\x10\x03\"s\n" +
+	"\fSTATE_FAILED\x10\x03\"\x89\x01\n" +
 	"\x06Report\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x1c\n" +
 	"\tconfirmed\x18\x02 \x01(\rR\tconfirmed\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\bR\x03end\x12#\n" +
-	"\x04nack\x18\x04 \x01(\v2\x0f.lanemq.v1.NackR\x04nack\"8\n" +
+	"\x04nack\x18\x04 \x01(\v2\x0f.lanemq.v1.NackR\x04nack\x12\x14\n" +
+	"\x05start\x18\x05 \x01(\rR\x05start\"|\n" +
 	"\x04Nack\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa0\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12$\n" +
+	"\x0eretry_after_ms\x18\x03 \x01(\x04R\fretryAfterMs\x12\x1c\n" +
+	"\tpermanent\x18\x04 \x01(\bR\tpermanent\"\xdc\x01\n" +
 	"\x0fConsumeResponse\x12\"\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0e.lanemq.v1.RunR\x04runs\x12\x18\n" +
 	"\arenewed\x18\x02 \x01(\x04R\arenewed\x12\x18\n" +
 	"\adurable\x18\x03 \x01(\x04R\adurable\x12!\n" +
 	"\fchosen_after\x18\x04 \x01(\x04R\vchosenAfter\x12\x12\n" +
-	"\x04term\x18\x05 \x01(\x06R\x04term\"k\n" +
+	"\x04term\x18\x05 \x01(\x06R\x04term\x12 \n" +
+	"\vincarnation\x18\x06 \x01(\rR\vincarnation\x12\x18\n" +
+	"\astarved\x18\a \x01(\bR\astarved\"\x85\x01\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x18\n" +
 	"\aoffsets\x18\x03 \x03(\x04R\aoffsets\x12\x1a\n" +
-	"\bmessages\x18\x04 \x03(\fR\bmessages\"\x83\x01\n" +
+	"\bmessages\x18\x04 \x03(\fR\bmessages\x12\x18\n" +
+	"\asuspect\x18\x05 \x01(\bR\asuspect\"\x83\x01\n" +
 	"\x10CheckBackRequest\x12%\n" +
 	"\x0eproducer_group\x18\x01 \x01(\tR\rproducerGroup\x12\x1a\n" +
 	"\bquestion\x18\x02 \x01(\x04R\bquestion\x12,\n" +
@@ -1428,6 +1575,7 @@ var file_lanemq_v1_broker_proto_goTypes = []any{
 	(*CheckBackResponse)(nil), // 16: lanemq.v1.CheckBackResponse
 	(*Partition)(nil),         // 17: lanemq.v1.Partition
 	(*Error)(nil),             // 18: lanemq.v1.Error
+	(*GroupConfig)(nil),       // 19: lanemq.v1.GroupConfig
 }
 var file_lanemq_v1_broker_proto_depIdxs = []int32{
 	3,  // 0: lanemq.v1.ProduceRequest.open:type_name -> lanemq.v1.Open
@@ -1441,23 +1589,24 @@ var file_lanemq_v1_broker_proto_depIdxs = []int32{
 	9,  // 8: lanemq.v1.ConsumeRequest.attach:type_name -> lanemq.v1.Attach
 	11, // 9: lanemq.v1.ConsumeRequest.reports:type_name -> lanemq.v1.Report
 	17, // 10: lanemq.v1.Attach.partition:type_name -> lanemq.v1.Partition
-	10, // 11: lanemq.v1.Attach.reclaims:type_name -> lanemq.v1.Reclaim
-	1,  // 12: lanemq.v1.Reclaim.state:type_name -> lanemq.v1.Reclaim.State
-	12, // 13: lanemq.v1.Reclaim.nack:type_name -> lanemq.v1.Nack
-	12, // 14: lanemq.v1.Report.nack:type_name -> lanemq.v1.Nack
-	14, // 15: lanemq.v1.ConsumeResponse.runs:type_name -> lanemq.v1.Run
-	0,  // 16: lanemq.v1.CheckBackRequest.verdict:type_name -> lanemq.v1.Verdict
-	2,  // 17: lanemq.v1.BrokerService.Produce:input_type -> lanemq.v1.ProduceRequest
-	8,  // 18: lanemq.v1.BrokerService.Consume:input_type -> lanemq.v1.ConsumeRequest
-	15, // 19: lanemq.v1.BrokerService.CheckBack:input_type -> lanemq.v1.CheckBackRequest
-	6,  // 20: lanemq.v1.BrokerService.Produce:output_type -> lanemq.v1.ProduceResponse
-	13, // 21: lanemq.v1.BrokerService.Consume:output_type -> lanemq.v1.ConsumeResponse
-	16, // 22: lanemq.v1.BrokerService.CheckBack:output_type -> lanemq.v1.CheckBackResponse
-	20, // [20:23] is the sub-list for method output_type
-	17, // [17:20] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	19, // 11: lanemq.v1.Attach.config:type_name -> lanemq.v1.GroupConfig
+	10, // 12: lanemq.v1.Attach.reclaims:type_name -> lanemq.v1.Reclaim
+	1,  // 13: lanemq.v1.Reclaim.state:type_name -> lanemq.v1.Reclaim.State
+	12, // 14: lanemq.v1.Reclaim.nack:type_name -> lanemq.v1.Nack
+	12, // 15: lanemq.v1.Report.nack:type_name -> lanemq.v1.Nack
+	14, // 16: lanemq.v1.ConsumeResponse.runs:type_name -> lanemq.v1.Run
+	0,  // 17: lanemq.v1.CheckBackRequest.verdict:type_name -> lanemq.v1.Verdict
+	2,  // 18: lanemq.v1.BrokerService.Produce:input_type -> lanemq.v1.ProduceRequest
+	8,  // 19: lanemq.v1.BrokerService.Consume:input_type -> lanemq.v1.ConsumeRequest
+	15, // 20: lanemq.v1.BrokerService.CheckBack:input_type -> lanemq.v1.CheckBackRequest
+	6,  // 21: lanemq.v1.BrokerService.Produce:output_type -> lanemq.v1.ProduceResponse
+	13, // 22: lanemq.v1.BrokerService.Consume:output_type -> lanemq.v1.ConsumeResponse
+	16, // 23: lanemq.v1.BrokerService.CheckBack:output_type -> lanemq.v1.CheckBackResponse
+	21, // [21:24] is the sub-list for method output_type
+	18, // [18:21] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_broker_proto_init() }
@@ -1465,6 +1614,7 @@ func file_lanemq_v1_broker_proto_init() {
 	if File_lanemq_v1_broker_proto != nil {
 		return
 	}
+	file_lanemq_v1_group_proto_init()
 	file_lanemq_v1_message_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -13,6 +13,8 @@ const (
 	MaxKeyBytes = 1 << 10
 	// MaxMessageBytes leaves room for the encoding of the largest valid message.
 	MaxMessageBytes = MaxPayloadBytes + 2*MaxMetadataBytes
+	// MaxDelay holds for a delayed message and for a retry: a year, leap or not.
+	MaxDelay = 366 * 24 * time.Hour
 )
 
 // Limits on a dedup window.
@@ -38,6 +40,9 @@ const (
 	MaxLease       = time.Minute
 	MaxBackoff     = 24 * time.Hour
 	MaxReasonBytes = 1 << 10
+	MaxFilterBytes = 4 << 10
+	// MaxListed is for each list of keys or lanes.
+	MaxListed = 1000
 )
 
 // Limits on check-backs, for each stream.

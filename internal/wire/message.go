@@ -2,9 +2,11 @@ package wire
 
 import (
 	"bytes"
+	"encoding/binary"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 )
 
 // Field numbers of Message and Header. This file reads and writes the two by
@@ -16,6 +18,7 @@ const (
 	fieldMetadata = 4
 	fieldPayload  = 5
 	fieldDedupID  = 6
+	fieldDue      = 7
 
 	fieldName  = 1
 	fieldValue = 2
@@ -57,6 +60,18 @@ func AppendDedupID(b []byte, dedupID string) []byte {
 	return appendField(b, fieldDedupID, dedupID)
 }
 
+// DueSize is room enough for AppendDue.
+const DueSize = 2 + 2*(1+binary.MaxVarintLen64)
+
+// AppendDue delays a serialized Message, unless due is nil.
+func AppendDue(b []byte, due *Due) []byte {
+	if due == nil {
+		return b
+	}
+	data, _ := proto.Marshal(due) // it has only numbers
+	return appendField(b, fieldDue, data)
+}
+
 func fieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
 
 func appendField[T string | []byte](b []byte, field protowire.Number, value T) []byte {
@@ -68,6 +83,8 @@ func appendField[T string | []byte](b []byte, field protowire.Number, value T) [
 // View is a serialized Message, read in place.
 type View struct {
 	ID, Key, SubKey, DedupID, Payload []byte
+	// Due is nil unless the message is delayed.
+	Due *Due
 
 	data          []byte
 	headers       int
@@ -90,6 +107,10 @@ func ViewMessage(data []byte) (View, *Error) {
 			v.SubKey, ok = value, v.SubKey == nil
 		case fieldDedupID:
 			v.DedupID, ok = value, v.DedupID == nil
+		case fieldDue:
+			first := v.Due == nil
+			v.Due = &Due{}
+			ok = first && proto.Unmarshal(value, v.Due) == nil
 		case fieldPayload:
 			v.Payload = value
 		case fieldMetadata:
@@ -137,6 +158,10 @@ func CheckMessage(data []byte) (View, *Error) {
 		return v, tooLarge("metadata", v.metadataBytes, MaxMetadataBytes)
 	case v.headers > MaxHeaders:
 		return v, Errorf(Code_CODE_TOO_LARGE, "the metadata has %d entries; the limit is %d", v.headers, MaxHeaders)
+	case v.Due.GetAfterMs() > uint64(MaxDelay.Milliseconds()):
+		return v, Errorf(Code_CODE_INVALID, "the delay is longer than the limit of 366 days")
+	case v.Due.GetAfterMs() > 0 && v.Due.GetAtMs() > 0:
+		return v, Errorf(Code_CODE_INVALID, "the message has both a delay and a due time")
 	case len(v.ID) == 0:
 		return v, Errorf(Code_CODE_INVALID, "the ID is empty")
 	case len(v.Key) == 0 && len(v.SubKey) > 0:
@@ -159,6 +184,9 @@ func CheckMessage(data []byte) (View, *Error) {
 	}
 	return v, nil
 }
+
+// CheckKey holds a key that names a lane to the rules of a message's.
+func CheckKey(key string) *Error { return checkText("key", []byte(key)) }
 
 // checkText admits what a text column of PostgreSQL can hold.
 func checkText(what string, text []byte) *Error {

@@ -129,7 +129,9 @@ type Message struct {
 	Payload []byte `protobuf:"bytes,5,opt,name=payload,proto3" json:"payload,omitempty"`
 	// Has the message stored once for its key within the topic's window. Text
 	// like id. A consumer should not pass it on.
-	DedupId       string `protobuf:"bytes,6,opt,name=dedup_id,json=dedupId,proto3" json:"dedup_id,omitempty"`
+	DedupId string `protobuf:"bytes,6,opt,name=dedup_id,json=dedupId,proto3" json:"dedup_id,omitempty"`
+	// Delays the message. A consumer should not pass it on.
+	Due           *Due `protobuf:"bytes,7,opt,name=due,proto3" json:"due,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -206,6 +208,69 @@ func (x *Message) GetDedupId() string {
 	return ""
 }
 
+func (x *Message) GetDue() *Due {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+// Due has one of its fields, for at most 366 days ahead. When the message falls
+// due it is stored again, at the tail of its lane and with a new offset.
+type Due struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From when the broker stores the message.
+	AfterMs uint64 `protobuf:"varint,1,opt,name=after_ms,json=afterMs,proto3" json:"after_ms,omitempty"`
+	// Since 1970, by the broker's clock.
+	AtMs          uint64 `protobuf:"varint,2,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Due) Reset() {
+	*x = Due{}
+	mi := &file_lanemq_v1_message_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Due) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Due) ProtoMessage() {}
+
+func (x *Due) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_message_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Due.ProtoReflect.Descriptor instead.
+func (*Due) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Due) GetAfterMs() uint64 {
+	if x != nil {
+		return x.AfterMs
+	}
+	return 0
+}
+
+func (x *Due) GetAtMs() uint64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
 // Header is one entry of a message's metadata.
 type Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -217,7 +282,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_lanemq_v1_message_proto_msgTypes[1]
+	mi := &file_lanemq_v1_message_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -229,7 +294,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_message_proto_msgTypes[1]
+	mi := &file_lanemq_v1_message_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -242,7 +307,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{1}
+	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Header) GetName() []byte {
@@ -281,7 +346,7 @@ type Partition struct {
 
 func (x *Partition) Reset() {
 	*x = Partition{}
-	mi := &file_lanemq_v1_message_proto_msgTypes[2]
+	mi := &file_lanemq_v1_message_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +358,7 @@ func (x *Partition) String() string {
 func (*Partition) ProtoMessage() {}
 
 func (x *Partition) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_message_proto_msgTypes[2]
+	mi := &file_lanemq_v1_message_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,7 +371,7 @@ func (x *Partition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partition.ProtoReflect.Descriptor instead.
 func (*Partition) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{2}
+	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Partition) GetTopic() string {
@@ -346,7 +411,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_lanemq_v1_message_proto_msgTypes[3]
+	mi := &file_lanemq_v1_message_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -358,7 +423,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_message_proto_msgTypes[3]
+	mi := &file_lanemq_v1_message_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -371,7 +436,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{3}
+	return file_lanemq_v1_message_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Error) GetCode() Code {
@@ -406,14 +471,18 @@ var File_lanemq_v1_message_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x17lanemq/v1/message.proto\x12\tlanemq.v1\"\xa8\x01\n" +
+	"\x17lanemq/v1/message.proto\x12\tlanemq.v1\"\xca\x01\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x03 \x01(\tR\x06subKey\x12-\n" +
 	"\bmetadata\x18\x04 \x03(\v2\x11.lanemq.v1.HeaderR\bmetadata\x12\x18\n" +
 	"\apayload\x18\x05 \x01(\fR\apayload\x12\x19\n" +
-	"\bdedup_id\x18\x06 \x01(\tR\adedupId\"2\n" +
+	"\bdedup_id\x18\x06 \x01(\tR\adedupId\x12 \n" +
+	"\x03due\x18\a \x01(\v2\x0e.lanemq.v1.DueR\x03due\"5\n" +
+	"\x03Due\x12\x19\n" +
+	"\bafter_ms\x18\x01 \x01(\x04R\aafterMs\x12\x13\n" +
+	"\x05at_ms\x18\x02 \x01(\x04R\x04atMs\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"R\n" +
@@ -455,22 +524,24 @@ func file_lanemq_v1_message_proto_rawDescGZIP() []byte {
 }
 
 var file_lanemq_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lanemq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_lanemq_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_lanemq_v1_message_proto_goTypes = []any{
 	(Code)(0),         // 0: lanemq.v1.Code
 	(*Message)(nil),   // 1: lanemq.v1.Message
-	(*Header)(nil),    // 2: lanemq.v1.Header
-	(*Partition)(nil), // 3: lanemq.v1.Partition
-	(*Error)(nil),     // 4: lanemq.v1.Error
+	(*Due)(nil),       // 2: lanemq.v1.Due
+	(*Header)(nil),    // 3: lanemq.v1.Header
+	(*Partition)(nil), // 4: lanemq.v1.Partition
+	(*Error)(nil),     // 5: lanemq.v1.Error
 }
 var file_lanemq_v1_message_proto_depIdxs = []int32{
-	2, // 0: lanemq.v1.Message.metadata:type_name -> lanemq.v1.Header
-	0, // 1: lanemq.v1.Error.code:type_name -> lanemq.v1.Code
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 0: lanemq.v1.Message.metadata:type_name -> lanemq.v1.Header
+	2, // 1: lanemq.v1.Message.due:type_name -> lanemq.v1.Due
+	0, // 2: lanemq.v1.Error.code:type_name -> lanemq.v1.Code
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_message_proto_init() }
@@ -484,7 +555,7 @@ func file_lanemq_v1_message_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_message_proto_rawDesc), len(file_lanemq_v1_message_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

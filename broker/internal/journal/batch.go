@@ -163,6 +163,9 @@ func (b *Builder) AddRecord(record *Record) { b.records = append(b.records, reco
 // Empty reports whether there is nothing to seal.
 func (b *Builder) Empty() bool { return len(b.records) == 0 }
 
+// Latest returns the last n messages so far.
+func (b *Builder) Latest(n int) [][]byte { return b.messages[len(b.messages)-n:] }
+
 // MessageBytes is the size of the messages so far.
 func (b *Builder) MessageBytes() int { return b.messageBytes }
 

@@ -25,6 +25,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Failure_State int32
+
+const (
+	// It is being retried.
+	Failure_STATE_UNSPECIFIED Failure_State = 0
+	Failure_STATE_HELD        Failure_State = 1
+	Failure_STATE_DEAD        Failure_State = 2
+	// Dead, and about to join its lane again.
+	Failure_STATE_REDRIVEN Failure_State = 3
+)
+
+// Enum value maps for Failure_State.
+var (
+	Failure_State_name = map[int32]string{
+		0: "STATE_UNSPECIFIED",
+		1: "STATE_HELD",
+		2: "STATE_DEAD",
+		3: "STATE_REDRIVEN",
+	}
+	Failure_State_value = map[string]int32{
+		"STATE_UNSPECIFIED": 0,
+		"STATE_HELD":        1,
+		"STATE_DEAD":        2,
+		"STATE_REDRIVEN":    3,
+	}
+)
+
+func (x Failure_State) Enum() *Failure_State {
+	p := new(Failure_State)
+	*p = x
+	return p
+}
+
+func (x Failure_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Failure_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_lanemq_journal_v1_journal_proto_enumTypes[0].Descriptor()
+}
+
+func (Failure_State) Type() protoreflect.EnumType {
+	return &file_lanemq_journal_v1_journal_proto_enumTypes[0]
+}
+
+func (x Failure_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Failure_State.Descriptor instead.
+func (Failure_State) EnumDescriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13, 0}
+}
+
 // Records is the part of a batch that changes the partition's state.
 type Records struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -76,12 +130,15 @@ type Record struct {
 	//
 	//	*Record_Append
 	//	*Record_Decide
-	//	*Record_AddGroup
+	//	*Record_PutGroup
 	//	*Record_Join
 	//	*Record_Leave
 	//	*Record_Confirm
 	//	*Record_Fail
 	//	*Record_Remember
+	//	*Record_DeleteGroup
+	//	*Record_PauseKey
+	//	*Record_ResumeKey
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -142,10 +199,10 @@ func (x *Record) GetDecide() *Decision {
 	return nil
 }
 
-func (x *Record) GetAddGroup() *Group {
+func (x *Record) GetPutGroup() *PutGroup {
 	if x != nil {
-		if x, ok := x.Kind.(*Record_AddGroup); ok {
-			return x.AddGroup
+		if x, ok := x.Kind.(*Record_PutGroup); ok {
+			return x.PutGroup
 		}
 	}
 	return nil
@@ -196,6 +253,33 @@ func (x *Record) GetRemember() *Remember {
 	return nil
 }
 
+func (x *Record) GetDeleteGroup() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_DeleteGroup); ok {
+			return x.DeleteGroup
+		}
+	}
+	return 0
+}
+
+func (x *Record) GetPauseKey() *PausedKey {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_PauseKey); ok {
+			return x.PauseKey
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetResumeKey() *PausedKey {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_ResumeKey); ok {
+			return x.ResumeKey
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -208,8 +292,8 @@ type Record_Decide struct {
 	Decide *Decision `protobuf:"bytes,2,opt,name=decide,proto3,oneof"`
 }
 
-type Record_AddGroup struct {
-	AddGroup *Group `protobuf:"bytes,3,opt,name=add_group,json=addGroup,proto3,oneof"`
+type Record_PutGroup struct {
+	PutGroup *PutGroup `protobuf:"bytes,3,opt,name=put_group,json=putGroup,proto3,oneof"`
 }
 
 type Record_Join struct {
@@ -232,11 +316,23 @@ type Record_Remember struct {
 	Remember *Remember `protobuf:"bytes,8,opt,name=remember,proto3,oneof"`
 }
 
+type Record_DeleteGroup struct {
+	DeleteGroup uint32 `protobuf:"varint,9,opt,name=delete_group,json=deleteGroup,proto3,oneof"`
+}
+
+type Record_PauseKey struct {
+	PauseKey *PausedKey `protobuf:"bytes,10,opt,name=pause_key,json=pauseKey,proto3,oneof"`
+}
+
+type Record_ResumeKey struct {
+	ResumeKey *PausedKey `protobuf:"bytes,11,opt,name=resume_key,json=resumeKey,proto3,oneof"`
+}
+
 func (*Record_Append) isRecord_Kind() {}
 
 func (*Record_Decide) isRecord_Kind() {}
 
-func (*Record_AddGroup) isRecord_Kind() {}
+func (*Record_PutGroup) isRecord_Kind() {}
 
 func (*Record_Join) isRecord_Kind() {}
 
@@ -248,12 +344,24 @@ func (*Record_Fail) isRecord_Kind() {}
 
 func (*Record_Remember) isRecord_Kind() {}
 
+func (*Record_DeleteGroup) isRecord_Kind() {}
+
+func (*Record_PauseKey) isRecord_Kind() {}
+
+func (*Record_ResumeKey) isRecord_Kind() {}
+
 // Append takes the batch's next messages into the partition.
 type Append struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Producer      *Producer              `protobuf:"bytes,1,opt,name=producer,proto3" json:"producer,omitempty"`
-	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	Halves        []*Half                `protobuf:"bytes,3,rep,name=halves,proto3" json:"halves,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent if they are earlier messages that join their lanes now, because they
+	// have fallen due or, for only_group, been redriven.
+	Producer *Producer `protobuf:"bytes,1,opt,name=producer,proto3" json:"producer,omitempty"`
+	Count    uint32    `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Halves   []*Half   `protobuf:"bytes,3,rep,name=halves,proto3" json:"halves,omitempty"`
+	// Which of the messages are delayed, and until when.
+	Delayed       []uint32 `protobuf:"varint,4,rep,packed,name=delayed,proto3" json:"delayed,omitempty"`
+	Due           []int64  `protobuf:"varint,5,rep,packed,name=due,proto3" json:"due,omitempty"`
+	OnlyGroup     uint32   `protobuf:"varint,6,opt,name=only_group,json=onlyGroup,proto3" json:"only_group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +415,27 @@ func (x *Append) GetHalves() []*Half {
 		return x.Halves
 	}
 	return nil
+}
+
+func (x *Append) GetDelayed() []uint32 {
+	if x != nil {
+		return x.Delayed
+	}
+	return nil
+}
+
+func (x *Append) GetDue() []int64 {
+	if x != nil {
+		return x.Due
+	}
+	return nil
+}
+
+func (x *Append) GetOnlyGroup() uint32 {
+	if x != nil {
+		return x.OnlyGroup
+	}
+	return 0
 }
 
 // Producer is a producer's latest request, and the answer that it got.
@@ -631,10 +760,20 @@ func (x *Decision) GetCommit() bool {
 	return false
 }
 
+// Group is all of a group's settings. The ID 0 stands for the delayed messages.
 type Group struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its first incarnation.
+	Id          uint32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name        string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Incarnation uint32 `protobuf:"varint,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// Without start, and with a complete policy.
+	Config  *wire.GroupConfig `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
+	Paused  bool              `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	Dropped uint64            `protobuf:"varint,6,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// The offsets that it owes without the filter having seen them.
+	SiftFrom      uint64 `protobuf:"varint,7,opt,name=sift_from,json=siftFrom,proto3" json:"sift_from,omitempty"`
+	SiftTo        uint64 `protobuf:"varint,8,opt,name=sift_to,json=siftTo,proto3" json:"sift_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,6 +822,154 @@ func (x *Group) GetName() string {
 	return ""
 }
 
+func (x *Group) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Group) GetConfig() *wire.GroupConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *Group) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Group) GetDropped() uint64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
+func (x *Group) GetSiftFrom() uint64 {
+	if x != nil {
+		return x.SiftFrom
+	}
+	return 0
+}
+
+func (x *Group) GetSiftTo() uint64 {
+	if x != nil {
+		return x.SiftTo
+	}
+	return 0
+}
+
+// PutGroup makes or changes a group.
+type PutGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group *Group                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// With a new incarnation: the first offset that it owes.
+	From          uint64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutGroup) Reset() {
+	*x = PutGroup{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutGroup) ProtoMessage() {}
+
+func (x *PutGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutGroup.ProtoReflect.Descriptor instead.
+func (*PutGroup) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PutGroup) GetGroup() *Group {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+func (x *PutGroup) GetFrom() uint64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+type PausedKey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Key           string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PausedKey) Reset() {
+	*x = PausedKey{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PausedKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PausedKey) ProtoMessage() {}
+
+func (x *PausedKey) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PausedKey.ProtoReflect.Descriptor instead.
+func (*PausedKey) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PausedKey) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *PausedKey) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 // Member is a consumer that may hold runs, and that a new primary must wait for.
 type Member struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -695,7 +982,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +994,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +1007,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{9}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Member) GetGroup() uint32 {
@@ -755,7 +1042,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +1054,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +1067,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{10}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Confirm) GetGroup() uint32 {
@@ -799,20 +1086,26 @@ func (x *Confirm) GetOffsetDeltas() []int64 {
 
 // Failure is a message's latest failed attempt in one group.
 type Failure struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
-	Offset        uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Lane          *Lane                  `protobuf:"bytes,3,opt,name=lane,proto3" json:"lane,omitempty"`
-	Attempt       uint32                 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	RetryAt       int64                  `protobuf:"varint,5,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
-	Reason        string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Group   uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Offset  uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Lane    *Lane                  `protobuf:"bytes,3,opt,name=lane,proto3" json:"lane,omitempty"`
+	Attempt uint32                 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	RetryAt int64                  `protobuf:"varint,5,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	Reason  string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	State   Failure_State          `protobuf:"varint,7,opt,name=state,proto3,enum=lanemq.journal.v1.Failure_State" json:"state,omitempty"`
+	Time    int64                  `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
+	// The attempts from before an operator's retry, which the limit leaves out.
+	Forgiven uint32 `protobuf:"varint,9,opt,name=forgiven,proto3" json:"forgiven,omitempty"`
+	// The attempt ended with its consumer.
+	Lost          bool `protobuf:"varint,10,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +1117,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +1130,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{11}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Failure) GetGroup() uint32 {
@@ -882,6 +1175,34 @@ func (x *Failure) GetReason() string {
 	return ""
 }
 
+func (x *Failure) GetState() Failure_State {
+	if x != nil {
+		return x.State
+	}
+	return Failure_STATE_UNSPECIFIED
+}
+
+func (x *Failure) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Failure) GetForgiven() uint32 {
+	if x != nil {
+		return x.Forgiven
+	}
+	return 0
+}
+
+func (x *Failure) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
 // Chunk is one piece of a checkpoint.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -898,6 +1219,7 @@ type Chunk struct {
 	//	*Chunk_Decisions
 	//	*Chunk_DedupLog
 	//	*Chunk_DedupPage
+	//	*Chunk_PausedKey
 	Kind          isChunk_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -905,7 +1227,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1239,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1252,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{12}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Chunk) GetKind() isChunk_Kind {
@@ -1039,6 +1361,15 @@ func (x *Chunk) GetDedupPage() *DedupPage {
 	return nil
 }
 
+func (x *Chunk) GetPausedKey() *PausedKey {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_PausedKey); ok {
+			return x.PausedKey
+		}
+	}
+	return nil
+}
+
 type isChunk_Kind interface {
 	isChunk_Kind()
 }
@@ -1087,6 +1418,10 @@ type Chunk_DedupPage struct {
 	DedupPage *DedupPage `protobuf:"bytes,11,opt,name=dedup_page,json=dedupPage,proto3,oneof"`
 }
 
+type Chunk_PausedKey struct {
+	PausedKey *PausedKey `protobuf:"bytes,12,opt,name=paused_key,json=pausedKey,proto3,oneof"`
+}
+
 func (*Chunk_Head) isChunk_Kind() {}
 
 func (*Chunk_Segment) isChunk_Kind() {}
@@ -1109,6 +1444,8 @@ func (*Chunk_DedupLog) isChunk_Kind() {}
 
 func (*Chunk_DedupPage) isChunk_Kind() {}
 
+func (*Chunk_PausedKey) isChunk_Kind() {}
+
 // Head says which batch the checkpoint ends with.
 type Head struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1117,14 +1454,19 @@ type Head struct {
 	Checksum   uint64                 `protobuf:"fixed64,3,opt,name=checksum,proto3" json:"checksum,omitempty"`
 	Time       int64                  `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
 	// The XOR of the other chunks' checksums, so that a missing or stale one shows.
-	ChunkSum      uint64 `protobuf:"fixed64,5,opt,name=chunk_sum,json=chunkSum,proto3" json:"chunk_sum,omitempty"`
+	ChunkSum uint64 `protobuf:"fixed64,5,opt,name=chunk_sum,json=chunkSum,proto3" json:"chunk_sum,omitempty"`
+	// The latest that any group has had.
+	Incarnation uint32 `protobuf:"varint,6,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// Where the journal ended when its last group was deleted.
+	Unclaimed     uint64 `protobuf:"varint,7,opt,name=unclaimed,proto3" json:"unclaimed,omitempty"`
+	Rejoined      uint64 `protobuf:"varint,8,opt,name=rejoined,proto3" json:"rejoined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1478,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1491,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Head) GetSequence() uint64 {
@@ -1187,6 +1529,27 @@ func (x *Head) GetChunkSum() uint64 {
 	return 0
 }
 
+func (x *Head) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Head) GetUnclaimed() uint64 {
+	if x != nil {
+		return x.Unclaimed
+	}
+	return 0
+}
+
+func (x *Head) GetRejoined() uint64 {
+	if x != nil {
+		return x.Rejoined
+	}
+	return 0
+}
+
 // Segment is the batches between two checkpoints.
 type Segment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1201,14 +1564,16 @@ type Segment struct {
 	// A bit for each message that was rolled back or deleted. May be short.
 	Gone []uint64 `protobuf:"fixed64,7,rep,packed,name=gone,proto3" json:"gone,omitempty"`
 	// A bit for each batch that was deleted. May be short.
-	Deleted       []uint64 `protobuf:"fixed64,8,rep,packed,name=deleted,proto3" json:"deleted,omitempty"`
+	Deleted []uint64 `protobuf:"fixed64,8,rep,packed,name=deleted,proto3" json:"deleted,omitempty"`
+	// A bit for each message that is delayed, or is for one group. May be short.
+	Hidden        []uint64 `protobuf:"fixed64,9,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1585,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1598,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Segment) GetId() uint64 {
@@ -1292,6 +1657,13 @@ func (x *Segment) GetDeleted() []uint64 {
 	return nil
 }
 
+func (x *Segment) GetHidden() []uint64 {
+	if x != nil {
+		return x.Hidden
+	}
+	return nil
+}
+
 // Unconfirmed has a bit for each message of a segment that a group still owes.
 type Unconfirmed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1304,7 +1676,7 @@ type Unconfirmed struct {
 
 func (x *Unconfirmed) Reset() {
 	*x = Unconfirmed{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1688,7 @@ func (x *Unconfirmed) String() string {
 func (*Unconfirmed) ProtoMessage() {}
 
 func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1701,7 @@ func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unconfirmed.ProtoReflect.Descriptor instead.
 func (*Unconfirmed) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Unconfirmed) GetGroup() uint32 {
@@ -1365,7 +1737,7 @@ type Decisions struct {
 
 func (x *Decisions) Reset() {
 	*x = Decisions{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1749,7 @@ func (x *Decisions) String() string {
 func (*Decisions) ProtoMessage() {}
 
 func (x *Decisions) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1762,7 @@ func (x *Decisions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decisions.ProtoReflect.Descriptor instead.
 func (*Decisions) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Decisions) GetSegment() uint64 {
@@ -1429,7 +1801,7 @@ type DedupLog struct {
 
 func (x *DedupLog) Reset() {
 	*x = DedupLog{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1813,7 @@ func (x *DedupLog) String() string {
 func (*DedupLog) ProtoMessage() {}
 
 func (x *DedupLog) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1826,7 @@ func (x *DedupLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupLog.ProtoReflect.Descriptor instead.
 func (*DedupLog) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DedupLog) GetOldestPage() uint64 {
@@ -1497,7 +1869,7 @@ type DedupStep struct {
 
 func (x *DedupStep) Reset() {
 	*x = DedupStep{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1881,7 @@ func (x *DedupStep) String() string {
 func (*DedupStep) ProtoMessage() {}
 
 func (x *DedupStep) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1894,7 @@ func (x *DedupStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupStep.ProtoReflect.Descriptor instead.
 func (*DedupStep) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DedupStep) GetCount() uint64 {
@@ -1559,7 +1931,7 @@ type DedupPage struct {
 
 func (x *DedupPage) Reset() {
 	*x = DedupPage{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1571,7 +1943,7 @@ func (x *DedupPage) String() string {
 func (*DedupPage) ProtoMessage() {}
 
 func (x *DedupPage) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1584,7 +1956,7 @@ func (x *DedupPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupPage.ProtoReflect.Descriptor instead.
 func (*DedupPage) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DedupPage) GetNumber() uint64 {
@@ -1612,23 +1984,32 @@ var File_lanemq_journal_v1_journal_proto protoreflect.FileDescriptor
 
 const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\">\n" +
+	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\x1a\x15lanemq/v1/group.proto\">\n" +
 	"\aRecords\x123\n" +
-	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xbe\x03\n" +
+	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xe2\x04\n" +
 	"\x06Record\x123\n" +
 	"\x06append\x18\x01 \x01(\v2\x19.lanemq.journal.v1.AppendH\x00R\x06append\x125\n" +
-	"\x06decide\x18\x02 \x01(\v2\x1b.lanemq.journal.v1.DecisionH\x00R\x06decide\x127\n" +
-	"\tadd_group\x18\x03 \x01(\v2\x18.lanemq.journal.v1.GroupH\x00R\baddGroup\x12/\n" +
+	"\x06decide\x18\x02 \x01(\v2\x1b.lanemq.journal.v1.DecisionH\x00R\x06decide\x12:\n" +
+	"\tput_group\x18\x03 \x01(\v2\x1b.lanemq.journal.v1.PutGroupH\x00R\bputGroup\x12/\n" +
 	"\x04join\x18\x04 \x01(\v2\x19.lanemq.journal.v1.MemberH\x00R\x04join\x121\n" +
 	"\x05leave\x18\x05 \x01(\v2\x19.lanemq.journal.v1.MemberH\x00R\x05leave\x126\n" +
 	"\aconfirm\x18\x06 \x01(\v2\x1a.lanemq.journal.v1.ConfirmH\x00R\aconfirm\x120\n" +
 	"\x04fail\x18\a \x01(\v2\x1a.lanemq.journal.v1.FailureH\x00R\x04fail\x129\n" +
-	"\bremember\x18\b \x01(\v2\x1b.lanemq.journal.v1.RememberH\x00R\brememberB\x06\n" +
-	"\x04kind\"\x88\x01\n" +
+	"\bremember\x18\b \x01(\v2\x1b.lanemq.journal.v1.RememberH\x00R\bremember\x12#\n" +
+	"\fdelete_group\x18\t \x01(\rH\x00R\vdeleteGroup\x12;\n" +
+	"\tpause_key\x18\n" +
+	" \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\bpauseKey\x12=\n" +
+	"\n" +
+	"resume_key\x18\v \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tresumeKeyB\x06\n" +
+	"\x04kind\"\xd3\x01\n" +
 	"\x06Append\x127\n" +
 	"\bproducer\x18\x01 \x01(\v2\x1b.lanemq.journal.v1.ProducerR\bproducer\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12/\n" +
-	"\x06halves\x18\x03 \x03(\v2\x17.lanemq.journal.v1.HalfR\x06halves\"\xc5\x01\n" +
+	"\x06halves\x18\x03 \x03(\v2\x17.lanemq.journal.v1.HalfR\x06halves\x12\x18\n" +
+	"\adelayed\x18\x04 \x03(\rR\adelayed\x12\x10\n" +
+	"\x03due\x18\x05 \x03(\x03R\x03due\x12\x1d\n" +
+	"\n" +
+	"only_group\x18\x06 \x01(\rR\tonlyGroup\"\xc5\x01\n" +
 	"\bProducer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12!\n" +
@@ -1652,24 +2033,48 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\asub_key\x18\x02 \x01(\tR\x06subKey\"D\n" +
 	"\bDecision\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12\x16\n" +
-	"\x06commit\x18\x02 \x01(\bR\x06commit\"+\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\"\xe5\x01\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"U\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
+	"\vincarnation\x18\x03 \x01(\rR\vincarnation\x12.\n" +
+	"\x06config\x18\x04 \x01(\v2\x16.lanemq.v1.GroupConfigR\x06config\x12\x16\n" +
+	"\x06paused\x18\x05 \x01(\bR\x06paused\x12\x18\n" +
+	"\adropped\x18\x06 \x01(\x04R\adropped\x12\x1b\n" +
+	"\tsift_from\x18\a \x01(\x04R\bsiftFrom\x12\x17\n" +
+	"\asift_to\x18\b \x01(\x04R\x06siftTo\"N\n" +
+	"\bPutGroup\x12.\n" +
+	"\x05group\x18\x01 \x01(\v2\x18.lanemq.journal.v1.GroupR\x05group\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\x04R\x04from\"3\n" +
+	"\tPausedKey\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"U\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x1a\n" +
 	"\bconsumer\x18\x02 \x01(\fR\bconsumer\x12\x19\n" +
 	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\"D\n" +
 	"\aConfirm\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12#\n" +
-	"\roffset_deltas\x18\x02 \x03(\x12R\foffsetDeltas\"\xb1\x01\n" +
+	"\roffset_deltas\x18\x02 \x03(\x12R\foffsetDeltas\"\x81\x03\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12+\n" +
 	"\x04lane\x18\x03 \x01(\v2\x17.lanemq.journal.v1.LaneR\x04lane\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\rR\aattempt\x12\x19\n" +
 	"\bretry_at\x18\x05 \x01(\x03R\aretryAt\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"\xfc\x04\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x126\n" +
+	"\x05state\x18\a \x01(\x0e2 .lanemq.journal.v1.Failure.StateR\x05state\x12\x12\n" +
+	"\x04time\x18\b \x01(\x03R\x04time\x12\x1a\n" +
+	"\bforgiven\x18\t \x01(\rR\bforgiven\x12\x12\n" +
+	"\x04lost\x18\n" +
+	" \x01(\bR\x04lost\"R\n" +
+	"\x05State\x12\x15\n" +
+	"\x11STATE_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"STATE_HELD\x10\x01\x12\x0e\n" +
+	"\n" +
+	"STATE_DEAD\x10\x02\x12\x12\n" +
+	"\x0eSTATE_REDRIVEN\x10\x03\"\xbb\x05\n" +
 	"\x05Chunk\x12-\n" +
 	"\x04head\x18\x01 \x01(\v2\x17.lanemq.journal.v1.HeadH\x00R\x04head\x126\n" +
 	"\asegment\x18\x02 \x01(\v2\x1a.lanemq.journal.v1.SegmentH\x00R\asegment\x120\n" +
@@ -1683,15 +2088,20 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\tdedup_log\x18\n" +
 	" \x01(\v2\x1b.lanemq.journal.v1.DedupLogH\x00R\bdedupLog\x12=\n" +
 	"\n" +
-	"dedup_page\x18\v \x01(\v2\x1c.lanemq.journal.v1.DedupPageH\x00R\tdedupPageB\x06\n" +
-	"\x04kind\"\x90\x01\n" +
+	"dedup_page\x18\v \x01(\v2\x1c.lanemq.journal.v1.DedupPageH\x00R\tdedupPage\x12=\n" +
+	"\n" +
+	"paused_key\x18\f \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tpausedKeyB\x06\n" +
+	"\x04kind\"\xec\x01\n" +
 	"\x04Head\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1f\n" +
 	"\vnext_offset\x18\x02 \x01(\x04R\n" +
 	"nextOffset\x12\x1a\n" +
 	"\bchecksum\x18\x03 \x01(\x06R\bchecksum\x12\x12\n" +
 	"\x04time\x18\x04 \x01(\x03R\x04time\x12\x1b\n" +
-	"\tchunk_sum\x18\x05 \x01(\x06R\bchunkSum\"\xd8\x01\n" +
+	"\tchunk_sum\x18\x05 \x01(\x06R\bchunkSum\x12 \n" +
+	"\vincarnation\x18\x06 \x01(\rR\vincarnation\x12\x1c\n" +
+	"\tunclaimed\x18\a \x01(\x04R\tunclaimed\x12\x1a\n" +
+	"\brejoined\x18\b \x01(\x04R\brejoined\"\xf0\x01\n" +
 	"\aSegment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\x12\x14\n" +
@@ -1700,7 +2110,8 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\rlast_sequence\x18\x05 \x01(\x04R\flastSequence\x12\x1b\n" +
 	"\tlast_time\x18\x06 \x01(\x03R\blastTime\x12\x12\n" +
 	"\x04gone\x18\a \x03(\x06R\x04gone\x12\x18\n" +
-	"\adeleted\x18\b \x03(\x06R\adeleted\"Q\n" +
+	"\adeleted\x18\b \x03(\x06R\adeleted\x12\x16\n" +
+	"\x06hidden\x18\t \x03(\x06R\x06hidden\"Q\n" +
 	"\vUnconfirmed\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
 	"\asegment\x18\x02 \x01(\x04R\asegment\x12\x12\n" +
@@ -1737,64 +2148,75 @@ func file_lanemq_journal_v1_journal_proto_rawDescGZIP() []byte {
 	return file_lanemq_journal_v1_journal_proto_rawDescData
 }
 
-var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_lanemq_journal_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_lanemq_journal_v1_journal_proto_goTypes = []any{
-	(*Records)(nil),      // 0: lanemq.journal.v1.Records
-	(*Record)(nil),       // 1: lanemq.journal.v1.Record
-	(*Append)(nil),       // 2: lanemq.journal.v1.Append
-	(*Producer)(nil),     // 3: lanemq.journal.v1.Producer
-	(*Remember)(nil),     // 4: lanemq.journal.v1.Remember
-	(*Half)(nil),         // 5: lanemq.journal.v1.Half
-	(*Lane)(nil),         // 6: lanemq.journal.v1.Lane
-	(*Decision)(nil),     // 7: lanemq.journal.v1.Decision
-	(*Group)(nil),        // 8: lanemq.journal.v1.Group
-	(*Member)(nil),       // 9: lanemq.journal.v1.Member
-	(*Confirm)(nil),      // 10: lanemq.journal.v1.Confirm
-	(*Failure)(nil),      // 11: lanemq.journal.v1.Failure
-	(*Chunk)(nil),        // 12: lanemq.journal.v1.Chunk
-	(*Head)(nil),         // 13: lanemq.journal.v1.Head
-	(*Segment)(nil),      // 14: lanemq.journal.v1.Segment
-	(*Unconfirmed)(nil),  // 15: lanemq.journal.v1.Unconfirmed
-	(*Decisions)(nil),    // 16: lanemq.journal.v1.Decisions
-	(*DedupLog)(nil),     // 17: lanemq.journal.v1.DedupLog
-	(*DedupStep)(nil),    // 18: lanemq.journal.v1.DedupStep
-	(*DedupPage)(nil),    // 19: lanemq.journal.v1.DedupPage
-	(*wire.Refusal)(nil), // 20: lanemq.v1.Refusal
+	(Failure_State)(0),       // 0: lanemq.journal.v1.Failure.State
+	(*Records)(nil),          // 1: lanemq.journal.v1.Records
+	(*Record)(nil),           // 2: lanemq.journal.v1.Record
+	(*Append)(nil),           // 3: lanemq.journal.v1.Append
+	(*Producer)(nil),         // 4: lanemq.journal.v1.Producer
+	(*Remember)(nil),         // 5: lanemq.journal.v1.Remember
+	(*Half)(nil),             // 6: lanemq.journal.v1.Half
+	(*Lane)(nil),             // 7: lanemq.journal.v1.Lane
+	(*Decision)(nil),         // 8: lanemq.journal.v1.Decision
+	(*Group)(nil),            // 9: lanemq.journal.v1.Group
+	(*PutGroup)(nil),         // 10: lanemq.journal.v1.PutGroup
+	(*PausedKey)(nil),        // 11: lanemq.journal.v1.PausedKey
+	(*Member)(nil),           // 12: lanemq.journal.v1.Member
+	(*Confirm)(nil),          // 13: lanemq.journal.v1.Confirm
+	(*Failure)(nil),          // 14: lanemq.journal.v1.Failure
+	(*Chunk)(nil),            // 15: lanemq.journal.v1.Chunk
+	(*Head)(nil),             // 16: lanemq.journal.v1.Head
+	(*Segment)(nil),          // 17: lanemq.journal.v1.Segment
+	(*Unconfirmed)(nil),      // 18: lanemq.journal.v1.Unconfirmed
+	(*Decisions)(nil),        // 19: lanemq.journal.v1.Decisions
+	(*DedupLog)(nil),         // 20: lanemq.journal.v1.DedupLog
+	(*DedupStep)(nil),        // 21: lanemq.journal.v1.DedupStep
+	(*DedupPage)(nil),        // 22: lanemq.journal.v1.DedupPage
+	(*wire.Refusal)(nil),     // 23: lanemq.v1.Refusal
+	(*wire.GroupConfig)(nil), // 24: lanemq.v1.GroupConfig
 }
 var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
-	1,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
-	2,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
-	7,  // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
-	8,  // 3: lanemq.journal.v1.Record.add_group:type_name -> lanemq.journal.v1.Group
-	9,  // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
-	9,  // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
-	10, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
-	11, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
-	4,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
-	3,  // 9: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
-	5,  // 10: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
-	20, // 11: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
-	6,  // 12: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
-	6,  // 13: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
-	13, // 14: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
-	14, // 15: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
-	8,  // 16: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
-	15, // 17: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
-	9,  // 18: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
-	11, // 19: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
-	3,  // 20: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
-	5,  // 21: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
-	16, // 22: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
-	17, // 23: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
-	19, // 24: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
-	7,  // 25: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
-	18, // 26: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
-	19, // 27: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	2,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
+	3,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
+	8,  // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
+	10, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
+	12, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
+	12, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
+	13, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
+	14, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
+	5,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
+	11, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
+	11, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
+	4,  // 11: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
+	6,  // 12: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
+	23, // 13: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
+	7,  // 14: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
+	24, // 15: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
+	9,  // 16: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
+	7,  // 17: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
+	0,  // 18: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
+	16, // 19: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
+	17, // 20: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
+	9,  // 21: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
+	18, // 22: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
+	12, // 23: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
+	14, // 24: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
+	4,  // 25: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
+	6,  // 26: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
+	19, // 27: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
+	20, // 28: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
+	22, // 29: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
+	11, // 30: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
+	8,  // 31: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
+	21, // 32: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
+	22, // 33: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_journal_v1_journal_proto_init() }
@@ -1805,14 +2227,17 @@ func file_lanemq_journal_v1_journal_proto_init() {
 	file_lanemq_journal_v1_journal_proto_msgTypes[1].OneofWrappers = []any{
 		(*Record_Append)(nil),
 		(*Record_Decide)(nil),
-		(*Record_AddGroup)(nil),
+		(*Record_PutGroup)(nil),
 		(*Record_Join)(nil),
 		(*Record_Leave)(nil),
 		(*Record_Confirm)(nil),
 		(*Record_Fail)(nil),
 		(*Record_Remember)(nil),
+		(*Record_DeleteGroup)(nil),
+		(*Record_PauseKey)(nil),
+		(*Record_ResumeKey)(nil),
 	}
-	file_lanemq_journal_v1_journal_proto_msgTypes[12].OneofWrappers = []any{
+	file_lanemq_journal_v1_journal_proto_msgTypes[14].OneofWrappers = []any{
 		(*Chunk_Head)(nil),
 		(*Chunk_Segment)(nil),
 		(*Chunk_Group)(nil),
@@ -1824,19 +2249,21 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Chunk_Decisions)(nil),
 		(*Chunk_DedupLog)(nil),
 		(*Chunk_DedupPage)(nil),
+		(*Chunk_PausedKey)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_journal_v1_journal_proto_rawDesc), len(file_lanemq_journal_v1_journal_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   20,
+			NumEnums:      1,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_lanemq_journal_v1_journal_proto_goTypes,
 		DependencyIndexes: file_lanemq_journal_v1_journal_proto_depIdxs,
+		EnumInfos:         file_lanemq_journal_v1_journal_proto_enumTypes,
 		MessageInfos:      file_lanemq_journal_v1_journal_proto_msgTypes,
 	}.Build()
 	File_lanemq_journal_v1_journal_proto = out.File

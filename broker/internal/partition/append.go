@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/google/uuid"
 
@@ -29,6 +30,10 @@ type admission struct {
 func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest, lookup *Lookup) {
 	a := admission{p: p, record: &journal.Append{Producer: answer}, screen: p.newScreen(lookup)}
 	a.room, a.fullest = p.room()
+	if p.cfg.NodeIsFull() {
+		a.room, a.full = 0, fullf("the node is at its limit on memory for unconfirmed messages")
+	}
+	p.traffic.advance(p.now)
 	messages, prepares := request.GetMessages(), request.GetPrepares()
 	for i := 0; i < len(messages); {
 		var prepare *wire.Prepare
@@ -45,31 +50,29 @@ func (p *Partition) append(answer *journal.Producer, request *wire.ProduceReques
 		i += n
 	}
 
-	p.record(&journal.Record{Kind: &journal.Record_Append{Append: a.record}})
+	p.recordAppend(a.record)
 	a.screen.finish()
 	for _, h := range a.record.GetHalves() {
 		p.watchHalf(p.halves[storedID(h.GetTransaction())])
 	}
-	if p.writes.open.MessageBytes() >= batchBytes {
-		p.seal()
-	}
+	p.sealIfFull()
 }
 
 // room returns how many more messages the partition takes, and the group that
 // sets that, if there is one.
 func (p *Partition) room() (room int, fullest *group) {
-	if len(p.groups) == 0 {
+	if len(p.groups.all) == 0 {
 		// Its first group will owe them all.
-		room = p.cfg.MaxBacklog - int(p.nextOffset)
-		for i := 0; i < len(p.segments) && room < wire.MaxFrameMessages; i++ {
-			room += p.segments[i].gone.count()
+		room = p.cfg.MaxBacklog - int(p.nextOffset-p.groups.unclaimed)
+		for i := len(p.segments) - 1; i >= 0 && room < wire.MaxFrameMessages && p.segments[i].first >= p.groups.unclaimed; i-- {
+			room += p.segments[i].gone.union(p.segments[i].hidden).count()
 		}
 		return room, nil
 	}
 	room = math.MaxInt
-	for _, g := range p.groups {
+	for _, g := range p.groups.all {
 		// A new group that reads far back must not stop the topic's producers.
-		if left := p.cfg.MaxBacklog - g.backlog; g.waitsFor == 0 && left < room {
+		if left := p.cfg.MaxBacklog - g.backlog(); g.waitsFor == 0 && !g.isSifting() && g.moving == 0 && left < room {
 			room, fullest = left, g
 		}
 	}
@@ -111,6 +114,9 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 		if err == nil {
 			err = p.checkRoute(&view)
 		}
+		if err == nil && view.Due != nil {
+			_, err = p.dueTime(view.Due)
+		}
 		p.views = append(p.views, view)
 		refusal, size = cmp.Or(refusal, err), size+len(message)
 	}
@@ -135,9 +141,13 @@ func (a *admission) checkRoom(n int) *wire.Error {
 		if a.full == nil && a.fullest == nil {
 			a.full = fullf("the topic has no group, and would pass its limit of %d unconfirmed messages", p.cfg.MaxBacklog)
 		} else if a.full == nil {
-			a.full = fullf("group %s would pass its limit of %d unconfirmed messages", a.fullest.name, p.cfg.MaxBacklog)
+			a.full = fullf("group %s would pass its limit of %d unconfirmed messages", a.fullest.GetName(), p.cfg.MaxBacklog)
 		}
 		return a.full
+	}
+	if p.delays.group.owed+len(a.record.GetDelayed())+n > p.cfg.MaxBacklog &&
+		slices.ContainsFunc(p.views, func(v wire.View) bool { return v.Due != nil }) {
+		return fullf("the partition would pass its limit of %d delayed messages", p.cfg.MaxBacklog)
 	}
 	for i := 0; i < len(p.views) && len(a.refusedKeys) > 0; i++ {
 		if a.refusedKeys[string(p.views[i].Key)] {
@@ -186,11 +196,19 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	p := a.p
 	p.writes.open.AddMessages(messages)
 	index := p.openSegment().index
+	offset := p.nextOffset + uint64(a.record.GetCount())
 	for i := range p.views {
-		index.AddLane(p.views[i].Key, p.views[i].SubKey)
+		view := &p.views[i]
+		index.AddLane(view.Key, view.SubKey)
+		p.traffic.note(offset+uint64(i), view.Key)
+		if view.Due == nil {
+			continue
+		}
+		if due, _ := p.dueTime(view.Due); due != 0 {
+			a.record.Delayed, a.record.Due = append(a.record.Delayed, a.record.GetCount()+uint32(i)), append(a.record.Due, due)
+		}
 	}
 	var h *journal.Half
-	offset := p.nextOffset + uint64(a.record.GetCount())
 	if prepare != nil {
 		h = &journal.Half{
 			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),

@@ -1,32 +1,35 @@
 package partition
 
 import (
+	"github.com/lanemq/lanemq/broker/internal/filter"
 	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // record journals a change and makes it.
 func (p *Partition) record(r *journal.Record) {
-	if err := p.apply(r); err != nil {
-		panic("partition: a command made a record that it cannot replay: " + err.Error())
-	}
+	mustReplay(p.apply(r))
 	p.writes.open.AddRecord(r)
 	p.writes.wanted = true
 }
 
-// apply is the fold. Commands and replay both change the journaled state
+// apply, with applyAppend, is the fold. Commands and replay both change the journaled state
 // through it, so the two cannot disagree.
 func (p *Partition) apply(r *journal.Record) error {
 	switch r := r.GetKind().(type) {
-	case *journal.Record_Append:
-		p.applyAppend(r.Append)
-		return nil
 	case *journal.Record_Decide:
 		return p.applyDecision(r.Decide)
 	case *journal.Record_Remember:
 		p.applyRemember(r.Remember)
 		return nil
-	case *journal.Record_AddGroup:
-		return p.applyAddGroup(r.AddGroup)
+	case *journal.Record_PutGroup:
+		return p.applyPutGroup(r.PutGroup)
+	case *journal.Record_DeleteGroup:
+		return p.inGroup(r.DeleteGroup, p.applyDeleteGroup)
+	case *journal.Record_PauseKey:
+		return p.inGroup(r.PauseKey.GetGroup(), func(g *group) { p.setKeyPaused(g, r.PauseKey, true) })
+	case *journal.Record_ResumeKey:
+		return p.inGroup(r.ResumeKey.GetGroup(), func(g *group) { p.setKeyPaused(g, r.ResumeKey, false) })
 	case *journal.Record_Join:
 		return p.inGroup(r.Join.GetGroup(), func(g *group) { p.putMember(g, r.Join) })
 	case *journal.Record_Leave:
@@ -46,33 +49,81 @@ func (p *Partition) apply(r *journal.Record) error {
 	}
 }
 
-func (p *Partition) inGroup(id uint32, change func(*group)) error {
-	if int(id) >= len(p.groups) {
-		return journal.Corruptf("there is no group %d", id)
-	}
-	change(p.groups[id])
-	return nil
+// recordAppend is record for the latest messages of the open batch.
+func (p *Partition) recordAppend(a *journal.Append) {
+	w := &p.writes
+	mustReplay(p.applyAppend(a, w.open.Latest(int(a.GetCount()))))
+	w.open.AddRecord(&journal.Record{Kind: &journal.Record_Append{Append: a}})
+	w.wanted = true
 }
 
-func (p *Partition) applyAppend(a *journal.Append) {
-	p.putProducer(a.GetProducer())
+func mustReplay(err error) {
+	if err != nil {
+		panic("partition: a command made a record that it cannot replay: " + err.Error())
+	}
+}
+
+func (p *Partition) applyAppend(a *journal.Append, messages [][]byte) error {
+	if a.GetProducer() == nil {
+		p.rejoined += uint64(len(messages))
+	} else {
+		p.putProducer(a.GetProducer())
+	}
 	for _, h := range a.GetHalves() {
 		p.putHalf(h)
 	}
-	count := int(a.GetCount())
-	if count == 0 {
+	s := p.openSegment()
+	first := s.count
+	s.count += len(messages)
+	p.nextOffset += uint64(len(messages))
+	if only := a.GetOnlyGroup(); only != 0 {
+		return p.inGroup(only, func(g *group) {
+			for i := first; i < s.count; i++ {
+				s.hidden.set(i)
+				p.oweOne(g, s, i)
+			}
+		})
+	}
+	if len(a.GetDelayed()) != len(a.GetDue()) {
+		return journal.Corruptf("the delays of an append do not add up")
+	}
+	for n, place := range a.GetDelayed() {
+		i := first + int(place)
+		s.hidden.set(i)
+		s.index.AddDelay(i, a.GetDue()[n])
+		p.oweOne(p.delays.group, s, i)
+	}
+	p.fanOut(s, first, messages)
+	return nil
+}
+
+// fanOut has the groups owe new messages. A filter's answers need no record:
+// replay asks it again.
+func (p *Partition) fanOut(s *segment, first int, messages [][]byte) {
+	if len(messages) == 0 {
 		return
 	}
-	s := p.openSegment()
-	for _, g := range p.groups {
-		u := g.unconfirmedIn(s)
-		for i := range count {
-			u.bits.set(s.count + i)
+	for _, g := range p.groups.unfiltered {
+		u, n := g.unconfirmedIn(s), 0
+		for i := first; i < s.count; i++ {
+			if !s.hidden.has(i) {
+				u.bits.set(i)
+				n++
+			}
 		}
-		p.owe(g, u, count)
+		p.owe(g, u, n)
 	}
-	s.count += count
-	p.nextOffset += uint64(count)
+	if p.groups.filtered.Empty() {
+		return
+	}
+	var m filter.Message
+	for i := first; i < s.count; i++ {
+		if !s.hidden.has(i) {
+			view, _ := wire.ViewMessage(messages[i-first]) // it has been checked
+			m = filter.Message{View: view}
+			p.groups.filtered.Match(&m, func(g *group) { p.oweOne(g, s, i) })
+		}
+	}
 }
 
 func (p *Partition) applyDecision(d *journal.Decision) error {
@@ -98,26 +149,11 @@ func (p *Partition) applyDecision(d *journal.Decision) error {
 	for i := range h.GetLanes() {
 		offset := h.GetFirstOffset() + uint64(i)
 		s.gone.set(int(offset - s.first))
-		for _, g := range p.groups {
+		p.settle(p.delays.group, offset)
+		for _, g := range p.groups.all {
 			p.settle(g, offset)
 		}
 	}
 	p.saveSegment(s)
-	return nil
-}
-
-// applyAddGroup makes a group that owes every message still stored.
-func (p *Partition) applyAddGroup(record *journal.Group) error {
-	g, err := p.putGroup(record)
-	if err != nil {
-		return err
-	}
-	for _, s := range p.segments {
-		if stored := s.gone.inverse(s.count); stored.count() > 0 {
-			u := g.unconfirmedIn(s)
-			u.bits = stored
-			p.owe(g, u, stored.count())
-		}
-	}
 	return nil
 }

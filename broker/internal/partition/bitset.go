@@ -51,3 +51,19 @@ func (b bitset) inverse(n int) bitset {
 	}
 	return inverse
 }
+
+// union is a new set with the bits of both.
+func (b bitset) union(other bitset) bitset {
+	union := make(bitset, max(len(b), len(other)))
+	copy(union, b)
+	for i, word := range other {
+		union[i] |= word
+	}
+	return union
+}
+
+func (b bitset) clearBelow(n int) {
+	for i := 0; i < len(b) && 64*i < n; i++ {
+		b[i] &= ^uint64(0) << (n - 64*i)
+	}
+}

@@ -11,7 +11,7 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
-// StatePrefix starts the key of every chunk that Restore needs. The digit
+// StatePrefix starts the key of every chunk that Restore needs. The character
 // after it puts each kind after those that it refers to.
 const StatePrefix = "s"
 
@@ -27,15 +27,19 @@ func halfKey(id uuid.UUID) string     { return StatePrefix + "7" + string(id[:])
 func decisionsKey(id uint64) string   { return StatePrefix + "8" + number(id) }
 
 func unconfirmedKey(g *group, s *segment) string {
-	return StatePrefix + "3" + number(uint64(g.id)) + number(s.id)
+	return StatePrefix + "3" + number(uint64(g.GetId())) + number(s.id)
 }
 
 func memberKey(g *group, id uuid.UUID) string {
-	return StatePrefix + "4" + number(uint64(g.id)) + string(id[:])
+	return StatePrefix + "4" + number(uint64(g.GetId())) + string(id[:])
 }
 
 func failureKey(g *group, offset uint64) string {
-	return StatePrefix + "5" + number(uint64(g.id)) + number(offset)
+	return StatePrefix + "5" + number(uint64(g.GetId())) + number(offset)
+}
+
+func pausedKeyKey(g *group, key string) string {
+	return StatePrefix + "a" + number(uint64(g.GetId())) + key
 }
 
 // IndexKey is the key of the chunk that has a segment's index.
@@ -103,6 +107,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 
 	head, _ := journal.EncodeChunk(&journal.Chunk{Kind: &journal.Chunk_Head{Head: &journal.Head{
 		Sequence: p.last.sequence, NextOffset: p.last.nextOffset, Checksum: p.last.checksum, Time: p.now, ChunkSum: c.sum,
+		Incarnation: p.groups.incarnation, Unclaimed: p.groups.unclaimed, Rejoined: p.rejoined,
 	}}})
 	return closed, append(chunks, store.Chunk{Key: headKey, Data: head})
 }

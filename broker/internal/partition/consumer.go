@@ -3,7 +3,6 @@ package partition
 import (
 	"slices"
 
-	"github.com/lanemq/lanemq/internal/backoff"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -13,13 +12,15 @@ import (
 // send, so a stream that is stuck is given nothing, and one that is busy gets
 // longer runs.
 type Consumer struct {
-	group   *group
-	member  *member
-	backoff backoff.Policy
-	wake    func()
-	ended   *wire.Error
+	group  *group
+	member *member
+	wake   func()
+	ended  *wire.Error
 
-	window, runLength int
+	batches, atMostOnce bool
+	window, runLength   int
+	// starvedOnly is its wish, and toldStarved what its last response said.
+	starvedOnly, toldStarved bool
 	// heard is its latest request, and durable the latest whose changes are.
 	heard, durable uint64
 	// pending has the batches that the requests after durable wait for.
@@ -35,6 +36,12 @@ type pendingRequest struct {
 }
 
 func (c *Consumer) hasRoom() bool { return len(c.member.runs) < c.window }
+
+// answer has a response sent, even if there is no run.
+func (c *Consumer) answer() {
+	c.answered = false
+	c.wake()
+}
 
 func (c *Consumer) end(reason *wire.Error) {
 	c.ended, c.member.consumer = reason, nil
@@ -62,6 +69,7 @@ func (p *Partition) Report(c *Consumer, request *wire.ConsumeRequest) *wire.Erro
 	}
 	p.renew(c.member)
 	c.window, c.runLength, c.heard = int(request.GetWindow()), int(request.GetRunLength()), request.GetSequence()
+	c.starvedOnly = request.GetStarvedOnly()
 	for _, report := range request.GetReports() {
 		if err := p.report(c, report); err != nil {
 			return err
@@ -77,9 +85,12 @@ func (p *Partition) Report(c *Consumer, request *wire.ConsumeRequest) *wire.Erro
 		p.removeMember(c.group, c.member, wire.Unavailablef("the consumer has left"))
 		return nil
 	}
-	if request.GetHeartbeat() {
-		c.answered = false
-		c.wake()
+	// It holds other partitions back until it hears that the starved key is served.
+	if request.GetHeartbeat() || c.toldStarved && c.hasRoom() {
+		c.answer()
+	}
+	if request.GetAwait() {
+		p.whenDurable(c.answer)
 	}
 	c.offer()
 	c.group.wakeOne()
@@ -87,24 +98,35 @@ func (p *Partition) Report(c *Consumer, request *wire.ConsumeRequest) *wire.Erro
 }
 
 func (p *Partition) report(c *Consumer, report *wire.Report) *wire.Error {
-	g, run := c.group, c.member.runs[report.GetToken()]
-	if run == nil {
+	g, token := c.group, report.GetToken()
+	l, ok := c.member.runs[token]
+	if !ok {
 		return nil // it belongs to a lease that has ended, or is a repeat
 	}
-	confirmed, failed := int(report.GetConfirmed()), report.GetEnd() && report.GetNack() != nil
-	if left := len(run.Offsets()); confirmed > left || failed && confirmed == left {
-		return invalidf("the report on run %d goes past its end", report.GetToken())
+	failed := false
+	if l.run != nil && !l.taken {
+		confirmed, start := int(report.GetConfirmed()), int(report.GetStart())
+		failed = report.GetEnd() && report.GetNack() != nil
+		if left := len(l.run.Offsets()); confirmed+start > left || failed && (confirmed == left || start > 0) {
+			return invalidf("the report on run %d goes past its end", token)
+		}
+		p.confirm(g, l.run.Offsets()[:confirmed])
+		g.lanes.Confirm(l.run, confirmed)
+		if start > 0 {
+			g.lanes.Shorten(l.run, start)
+			if l.started, l.taken = true, c.atMostOnce; l.taken {
+				p.confirm(g, l.run.Offsets())
+			}
+			c.member.runs[token] = l
+		}
 	}
-	p.confirm(g, run.Offsets()[:confirmed])
-	g.lanes.Confirm(run, confirmed)
 	if !report.GetEnd() {
 		return nil
 	}
-	delete(c.member.runs, report.GetToken())
-	if failed {
-		p.fail(c, run, report.GetNack())
+	if delete(c.member.runs, token); failed {
+		p.fail(g, l.run, report.GetNack(), false)
 	} else {
-		g.lanes.Release(run)
+		g.endLease(l)
 	}
 	return nil
 }
@@ -125,16 +147,21 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	g, m := c.group, c.member
 	var runs []*wire.Run
 	var spare []wire.Run // made many at a time
-	for canSend && g.absent == 0 && c.hasRoom() && g.lanes.Ready() {
-		run := g.lanes.NextWithin(c.runLength, p.horizon)
+	nextRun := g.lanes.Next
+	if c.batches {
+		nextRun = g.lanes.NextBatch
+	}
+	for canSend && c.hasRoom() && g.hasRunFor(c) {
+		run := nextRun(c.runLength)
+		suspect := g.isolate(run, c.batches)
 		m.lastToken++
-		m.runs[m.lastToken] = run
+		m.runs[m.lastToken] = lease{run: run, since: p.now}
 		offsets := run.Offsets()
 		if len(spare) == 0 {
 			spare = make([]wire.Run, len(runs)+1)
 		}
 		next := &spare[0]
-		next.Token, next.Attempt, next.Offsets = m.lastToken, g.attempts(offsets[0])+1, offsets
+		next.Token, next.Attempt, next.Offsets, next.Suspect = m.lastToken, g.attempts(offsets[0])+1, offsets, suspect
 		runs, spare = append(runs, next), spare[1:]
 	}
 	silent := len(runs) == 0 && c.answered
@@ -144,7 +171,8 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	if silent {
 		return nil, nil
 	}
-	response := &wire.ConsumeResponse{Runs: runs, ChosenAfter: c.heard, Term: p.term}
+	c.toldStarved = canSend && g.hasRunFor(c) && g.lanes.Starved()
+	response := &wire.ConsumeResponse{Runs: runs, ChosenAfter: c.heard, Term: p.term, Incarnation: g.GetIncarnation(), Starved: c.toldStarved}
 	p.Acknowledge(c, response)
 	return response, nil
 }
@@ -161,9 +189,9 @@ func (p *Partition) Return(c *Consumer, runs []*wire.Run) {
 		return // they go back with the rest of the member's
 	}
 	for _, unsent := range runs {
-		if run := c.member.runs[unsent.GetToken()]; run != nil {
+		if l, ok := c.member.runs[unsent.GetToken()]; ok {
 			delete(c.member.runs, unsent.GetToken())
-			c.group.lanes.Release(run)
+			c.group.endLease(l)
 		}
 	}
 	c.group.wakeOne()
@@ -176,12 +204,23 @@ func (c *Consumer) offer() {
 	}
 }
 
+// hasRunFor reports whether c could be given one, if it had room.
+func (g *group) hasRunFor(c *Consumer) bool {
+	return g.awaited == 0 && !g.GetPaused() && g.lanes.Ready() && (!c.starvedOnly || g.lanes.Starved())
+}
+
 // wakeOne wakes the consumer that has been idle longest, if a lane is ready.
 // Its Lease wakes the next if it leaves any.
 func (g *group) wakeOne() {
-	for len(g.idle) > 0 && g.absent == 0 && g.lanes.Ready() {
-		c := g.idle[0]
-		g.idle, c.idle = slices.Delete(g.idle, 0, 1), false
+	for i := 0; i < len(g.idle); {
+		c := g.idle[i]
+		if !g.hasRunFor(c) {
+			if i++; c.starvedOnly {
+				continue // another may be less choosy
+			}
+			return
+		}
+		g.idle, c.idle = slices.Delete(g.idle, i, i+1), false
 		if c.waiting && c.hasRoom() {
 			c.waiting = false
 			c.wake()

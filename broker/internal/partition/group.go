@@ -1,8 +1,11 @@
 package partition
 
 import (
+	"slices"
+
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/broker/internal/filter"
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/ordering"
 )
@@ -14,173 +17,164 @@ import (
 // are not journaled: they are fed from those bits and the segments' indexes,
 // the same way after a write, after a restart and when the group is new.
 type group struct {
-	id       uint32
-	name     string
-	backlog  int
-	failures map[uint64]*failure
-	members  map[uuid.UUID]*member
-
-	lanes *ordering.Scheduler
-	// fed is the offset up to which the lanes are complete, and waitsFor the
-	// segment, if not 0, whose index they need in order to go on.
-	fed, waitsFor uint64
+	// Group is replaced whole, and never changed.
+	*journal.Group
+	filter *filter.Filter
+	// owed counts its bits. Those of dead messages stay set, which keeps them stored.
+	owed       int
+	members    map[uuid.UUID]*member
+	pausedKeys map[string]bool
+	failures
 	// recent saves most confirms the search for their segment.
 	recent *unconfirmed
 	// confirms are for the open batch. lastConfirm is the latest of them.
 	confirms    *journal.Confirm
 	lastConfirm uint64
 
-	// absent counts the members from before the start that have yet to reclaim
-	// their runs. Until they do, or their leases end, no run is handed out.
-	absent int
+	lanes *ordering.Scheduler
+	// fed is the offset up to which the lanes are complete, and waitsFor the
+	// segment, if not 0, whose index they need in order to go on.
+	fed, waitsFor uint64
+	// sifted is what SiftFrom was in the last durable write.
+	sifted     uint64
+	wantsFetch bool
+
+	// awaited counts what must end before any run is handed out: members from
+	// before the start that have yet to reclaim their runs, a seek that is not
+	// durable, and the runs from before it.
+	awaited int
+	// moving counts the seeks among those.
+	moving int
 	// idle has the consumers that wait for a run and have room for one.
 	idle []*Consumer
 }
 
-// unconfirmed is what one group owes in one segment.
-type unconfirmed struct {
-	segment *segment
-	bits    bitset
-	count   int
-	changed bool // since the last checkpoint
+func newGroup(record *journal.Group) *group {
+	return &group{Group: record, lanes: ordering.New(), members: map[uuid.UUID]*member{}}
 }
 
+func (g *group) backlog() int { return g.owed - g.dead }
+
+// lane is where a message goes in this group.
+func (g *group) lane(key, subKey string) ordering.Lane {
+	if g.GetConfig().GetStrict() {
+		return ordering.Lane{Key: key}
+	}
+	return ordering.Lane{Key: key, SubKey: subKey}
+}
+
+func (g *group) laneOf(stored *journal.Lane) ordering.Lane {
+	return g.lane(stored.GetKey(), stored.GetSubKey())
+}
+
+// groups has a partition's groups.
+type groups struct {
+	all    []*group // by ID
+	byName map[string]*group
+	// Each is among the unfiltered, or in the index.
+	unfiltered []*group
+	filtered   filter.Index[*group]
+	// incarnation is the latest that any has had.
+	incarnation uint32
+	// unclaimed is the offset from which messages wait for a group while there is none.
+	unclaimed uint64
+}
+
+func (s *groups) byID(id uint32) *group {
+	i, found := slices.BinarySearchFunc(s.all, id, func(g *group, id uint32) int { return int(g.GetId()) - int(id) })
+	if !found {
+		return nil
+	}
+	return s.all[i]
+}
+
+func (s *groups) add(g *group) {
+	s.all, s.byName[g.GetName()] = append(s.all, g), g
+	if g.filter == nil {
+		s.unfiltered = append(s.unfiltered, g)
+	} else {
+		s.filtered.Add(g.filter, g)
+	}
+}
+
+func (s *groups) remove(gone *group) {
+	all := s.all
+	*s = groups{byName: map[string]*group{}, incarnation: s.incarnation, unclaimed: s.unclaimed}
+	for _, g := range all {
+		if g != gone {
+			s.add(g)
+		}
+	}
+}
+
+func (p *Partition) inGroup(id uint32, change func(*group)) error {
+	g := p.delays.group
+	if id != 0 {
+		g = p.groups.byID(id)
+	}
+	if g == nil {
+		return journal.Corruptf("there is no group %d", id)
+	}
+	change(g)
+	return nil
+}
+
+// putGroup makes a group or replaces its record.
 func (p *Partition) putGroup(record *journal.Group) (*group, error) {
-	if int(record.GetId()) != len(p.groups) {
-		return nil, journal.Corruptf("group %d follows %d groups", record.GetId(), len(p.groups))
+	g := p.groups.byID(record.GetId())
+	if g == nil {
+		g = newGroup(record)
+		compiled, refusal := filter.Compile(record.GetConfig().GetFilter())
+		if refusal != nil {
+			return nil, journal.Corruptf("group %s: %v", record.GetName(), refusal)
+		}
+		g.filter = compiled
+		p.groups.add(g)
 	}
-	g := &group{
-		id: record.GetId(), name: record.GetName(), lanes: ordering.New(),
-		failures: map[uint64]*failure{}, members: map[uuid.UUID]*member{},
-	}
-	p.groups, p.groupNames[g.name] = append(p.groups, g), g
-	p.checkpoint.put(groupKey(g.id), func() *journal.Chunk {
+	g.Group, p.groups.incarnation = record, max(p.groups.incarnation, record.GetIncarnation())
+	p.checkpoint.put(groupKey(g.GetId()), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Group{Group: record}}
 	})
 	return g, nil
 }
 
-// unconfirmedIn makes the entry if need be. The caller sets bits and calls owe.
-func (g *group) unconfirmedIn(s *segment) *unconfirmed {
-	u := s.owed[g]
-	if u == nil {
-		if s.owed == nil {
-			s.owed = map[*group]*unconfirmed{}
-		}
-		u = &unconfirmed{segment: s}
-		s.owed[g] = u
+func (p *Partition) applyPutGroup(put *journal.PutGroup) error {
+	moves := put.GetGroup().GetIncarnation() > p.groups.incarnation
+	g, err := p.putGroup(put.GetGroup())
+	if err == nil && moves {
+		p.moveGroup(g, put.GetFrom())
 	}
-	return u
+	return err
 }
 
-// owe accounts for n more set bits in u, or -n fewer.
-func (p *Partition) owe(g *group, u *unconfirmed, n int) {
-	g.backlog += n
-	s := u.segment
-	if u.count += n; u.count == 0 {
-		if delete(s.owed, g); len(s.owed) == 0 {
-			s.owed = nil
-		}
-		g.recent = nil
-		p.checkpoint.drop(unconfirmedKey(g, s))
-	} else if !u.changed {
-		u.changed = true
-		p.checkpoint.put(unconfirmedKey(g, s), func() *journal.Chunk {
-			u.changed = false
-			return &journal.Chunk{Kind: &journal.Chunk_Unconfirmed{
-				Unconfirmed: &journal.Unconfirmed{Group: g.id, Segment: s.id, Bits: u.bits},
-			}}
-		})
-	}
-}
-
-// settle ends g's debt for a message that was confirmed or rolled back.
-func (p *Partition) settle(g *group, offset uint64) {
-	u := g.recent
-	if u == nil || offset < u.segment.first || offset >= u.segment.end() {
-		s := p.segmentOf(offset)
-		if s == nil || s.owed[g] == nil {
-			return
-		}
-		u = s.owed[g]
-		g.recent = u
-	}
-	if !u.bits.unset(int(offset - u.segment.first)) {
-		return
-	}
-	u.segment.trimmed = false
-	p.owe(g, u, -1)
-	if len(g.failures) > 0 {
+func (p *Partition) applyDeleteGroup(g *group) {
+	for offset := range g.failed {
 		p.dropFailure(g, offset)
 	}
+	for key := range g.pausedKeys {
+		p.setKeyPaused(g, &journal.PausedKey{Key: key}, false)
+	}
+	for _, s := range p.segments {
+		p.setOwed(g, s, nil)
+	}
+	p.checkpoint.drop(groupKey(g.GetId()))
+	p.groups.remove(g)
+	p.groups.unclaimed = p.nextOffset
 }
 
-// confirm journals that g has handled messages. A batch has one record for
-// all of a group's confirms, so they are applied here and not through record.
-func (p *Partition) confirm(g *group, offsets []uint64) {
-	if len(offsets) == 0 {
+func (p *Partition) setKeyPaused(g *group, record *journal.PausedKey, paused bool) {
+	key := record.GetKey()
+	g.lanes.Pause(key, paused)
+	if !paused {
+		delete(g.pausedKeys, key)
+		p.checkpoint.drop(pausedKeyKey(g, key))
 		return
 	}
-	if w := &p.writes; g.confirms == nil {
-		g.confirms, g.lastConfirm = &journal.Confirm{Group: g.id}, 0
-		if w.confirming = append(w.confirming, g); len(w.confirming) == 1 {
-			w.confirmDue = p.after(confirmDelay, func() { p.Sync() })
-		}
+	if g.pausedKeys == nil {
+		g.pausedKeys = map[string]bool{}
 	}
-	for _, offset := range offsets {
-		g.confirms.OffsetDeltas = append(g.confirms.OffsetDeltas, int64(offset-g.lastConfirm))
-		g.lastConfirm = offset
-		p.settle(g, offset)
-	}
-}
-
-// feed adds the durable messages that g owes to its lanes, as far as it has indexes.
-func (p *Partition) feed(g *group) {
-	defer g.wakeOne()
-	for durable := p.feedLimit(g); g.fed < durable && g.waitsFor == 0; {
-		s := p.segmentFrom(g.fed)
-		if s == nil {
-			g.fed = durable
-			return
-		}
-		end := min(s.end(), durable)
-		if u := s.owed[g]; u != nil {
-			if s.index == nil {
-				g.waitsFor, p.behind = s.id, append(p.behind, g)
-				return
-			}
-			for offset := max(g.fed, s.first); offset < end; offset++ {
-				if i := int(offset - s.first); u.bits.has(i) {
-					key, subKey := s.index.Lane(i)
-					g.lanes.Add(ordering.Lane{Key: key, SubKey: subKey}, offset, p.hold(g, offset))
-				}
-			}
-		}
-		g.fed = end
-	}
-}
-
-// feedLimit is where the durable state ends for g. A rollback clears its bits at
-// once, so feeding waits at one that a crash could still undo.
-func (p *Partition) feedLimit(g *group) uint64 {
-	w := &p.writes
-	limit := w.durable.nextOffset
-	for _, decided := range [...][]decidedHalf{w.inFlight.decided, w.decided} {
-		for _, h := range decided {
-			if !h.commit && h.GetFirstOffset() >= g.fed {
-				limit = min(limit, h.GetFirstOffset())
-			}
-		}
-	}
-	return limit
-}
-
-func (p *Partition) hold(g *group, offset uint64) ordering.Hold {
-	if _, undecided := p.undecided[offset]; undecided {
-		return ordering.Undecided
-	}
-	if f := g.failures[offset]; f != nil && f.timer != nil {
-		return ordering.Failed
-	}
-	return ordering.NoHold
+	g.pausedKeys[key] = true
+	p.checkpoint.put(pausedKeyKey(g, key), func() *journal.Chunk {
+		return &journal.Chunk{Kind: &journal.Chunk_PausedKey{PausedKey: record}}
+	})
 }

@@ -154,11 +154,12 @@ func (p *Partition) releaseHalf(h decidedHalf) {
 	for i, lane := range h.GetLanes() {
 		offset := h.GetFirstOffset() + uint64(i)
 		delete(p.undecided, offset)
-		for _, g := range p.groups {
+		p.delays.decide(offset, h.commit)
+		for _, g := range p.groups.all {
 			if h.commit {
-				g.lanes.Unblock(laneOf(lane), offset)
+				g.lanes.Unblock(g.laneOf(lane), offset)
 			} else {
-				g.lanes.Remove(laneOf(lane), offset)
+				g.lanes.Remove(g.laneOf(lane), offset)
 			}
 		}
 	}

@@ -14,44 +14,19 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// history drives a partition with a producer, workers, a checker, a clock and
-// a disk that crashes, in any order, and watches what the workers are given.
+// history drives a partition with a producer, workers, a checker, an operator, a
+// clock and a disk that crashes, in any order, and watches what the workers are given.
 type history struct {
 	*rig
 	sent       []*sent
+	places     []place // by offset
 	unanswered *wire.ProduceRequest
 	sequence   uint64
 	workers    []*worker
-	handled    map[string]map[*sent]bool // by group
 	lastID     int
-}
 
-// sent is a message, and what its producer knows of it.
-type sent struct {
-	id, key, subKey string
-	transaction     []byte
-	commit          bool // what its database did
-}
-
-func (s *sent) counts() bool { return s.transaction == nil || s.commit }
-
-func (s *sent) orderedWith(other *sent) bool {
-	return s.key != "" && s.key == other.key && (s.subKey == other.subKey || s.subKey == "" || other.subKey == "")
-}
-
-// worker is a consumer with one handler, which reconnects as the client does.
-type worker struct {
-	group                      string
-	id                         int
-	generation, sequence, term uint64
-	stream                     *partition.Consumer
-	run                        *wire.Run // its first message is running
-	unsettled                  []reported
-}
-
-type reported struct {
-	sequence uint64
-	reclaim  *wire.Reclaim
+	limited, late *team
+	skipped       bool
 }
 
 func (h *history) produce(t *rapid.T) {
@@ -70,8 +45,10 @@ func (h *history) produce(t *rapid.T) {
 			if s.key != "" {
 				s.subKey = rapid.SampledFrom([]string{"", "x", "y"}).Draw(t, "sub-key")
 			}
+			s.red, s.sentAt = rapid.Bool().Draw(t, "red"), h.Now()
+			s.delay = rapid.SampledFrom([]time.Duration{0, 0, 0, 0, time.Millisecond, time.Minute}).Draw(t, "delay")
 			h.sent = append(h.sent, &s)
-			h.unanswered.Messages = append(h.unanswered.Messages, wire.AppendMessage(nil, s.id, s.key, s.subKey, nil, nil))
+			h.unanswered.Messages = append(h.unanswered.Messages, s.encode())
 		}
 	}
 	h.resend(rapid.Bool().Draw(t, "answered"))
@@ -81,9 +58,9 @@ func (h *history) resend(answered bool) {
 	response, refusal := h.Produce(id(0), h.unanswered)
 	h.ok(refusal)
 	require.Empty(h.t, response.GetRefusedMessages())
-	require.Equal(h.t, len(h.sent)-len(h.unanswered.GetMessages()), int(response.GetFirstOffset()), "stored once")
 	if answered {
 		h.settle()
+		require.Same(h.t, h.sent[len(h.sent)-len(h.unanswered.GetMessages())], h.places[response.GetFirstOffset()].sent)
 		h.unanswered = nil
 	}
 }
@@ -118,100 +95,32 @@ func (h *history) checkBack(knows bool) {
 	}
 }
 
-func (h *history) reclaim(w *worker, state wire.Reclaim_State) *wire.Reclaim {
-	offset := w.run.GetOffsets()[0]
-	return &wire.Reclaim{State: state, Token: w.run.GetToken(), Key: h.sent[offset].key, SubKey: h.sent[offset].subKey, Offset: offset}
+func (h *history) manage(g *team, request *wire.ManageGroupRequest) *wire.Error {
+	request.Group = g.name
+	_, refusal := h.Manage(request, 0)
+	return refusal
 }
 
-func (h *history) attach(w *worker) {
-	w.generation++
-	attach := attachment(w.group, w.id, w.generation)
-	attach.Term = w.term
-	for _, r := range w.unsettled {
-		attach.Reclaims = append(attach.Reclaims, r.reclaim)
-	}
-	if w.run != nil {
-		w.run.Offsets = w.run.GetOffsets()[:1]
-		attach.Reclaims = append(attach.Reclaims, h.reclaim(w, wire.Reclaim_STATE_RUNNING))
-	}
-	var refusal *wire.Error
-	w.stream, refusal = h.Attach(attach, func() {})
-	h.ok(refusal)
-	h.settle()
-	w.unsettled = nil
-	h.report(w)
+func (h *history) resolve(action wire.Resolve_Action) {
+	refusal := h.manage(h.limited, &wire.ManageGroupRequest{Command: &wire.ManageGroupRequest_Resolve{Resolve: &wire.Resolve{Action: action}}})
+	require.Contains(h.t, []wire.Code{0, wire.Code_CODE_UNAVAILABLE}, refusal.GetCode())
 }
 
-func (h *history) report(w *worker, reports ...*wire.Report) {
-	w.sequence++
-	if w.stream != nil {
-		h.ok(h.Report(w.stream, &wire.ConsumeRequest{Sequence: w.sequence, Window: 1, RunLength: 3, Reports: reports}))
-	}
-}
-
-// step has a worker take a run, or finish its running message.
-func (h *history) step(w *worker, fails bool) {
-	if w.run == nil {
-		h.takeRun(w)
-		return
-	}
-	report := &wire.Report{Token: w.run.GetToken(), End: true}
-	reclaim := h.reclaim(w, wire.Reclaim_STATE_HANDLED)
-	if fails {
-		report.Nack = &wire.Nack{Attempt: w.run.GetAttempt()}
-		reclaim.State, reclaim.Nack = wire.Reclaim_STATE_FAILED, report.GetNack()
-	} else {
-		h.handled[w.group][h.sent[reclaim.GetOffset()]] = true
-		w.run.Offsets, w.run.Attempt = w.run.GetOffsets()[1:], 1
-		report.Confirmed, report.End = 1, len(w.run.GetOffsets()) == 0 || w.stream == nil
-	}
-	h.report(w, report)
-	if report.GetEnd() {
-		w.run, w.unsettled = nil, append(w.unsettled, reported{w.sequence, reclaim})
-	} else {
-		h.checkStart(w)
-	}
-}
-
-func (h *history) takeRun(w *worker) {
-	if w.stream == nil {
-		return
-	}
-	response, refusal := h.Lease(w.stream, true)
-	h.ok(refusal)
-	w.unsettled = slices.DeleteFunc(w.unsettled, func(r reported) bool { return r.sequence <= response.GetDurable() })
-	if runs := response.GetRuns(); len(runs) > 0 {
-		require.Len(h.t, runs, 1, "the window")
-		w.run, w.term = runs[0], response.GetTerm()
-		h.checkStart(w)
-	}
-}
-
-// checkStart holds a message that is about to be handled to every guarantee.
-func (h *history) checkStart(w *worker) {
-	offset := w.run.GetOffsets()[0]
-	s := h.sent[offset]
-	require.Equal(h.t, s.id, h.read(offset), "only what is durable is delivered")
-	require.True(h.t, s.counts(), "message %d was rolled back", offset)
-	for earlier, other := range h.sent[:offset] {
-		// A late group misses what retention took before it was made.
-		owed := w.group == "first" || h.Retains(uint64(earlier))
-		if owed && other.counts() && other.orderedWith(s) {
-			require.True(h.t, h.handled[w.group][other], "message %d started before %d was handled", offset, earlier)
+func (h *history) operate(t *rapid.T) {
+	switch rapid.IntRange(0, 5).Draw(t, "command") {
+	case 0:
+		h.resolve(wire.Resolve_ACTION_RETRY)
+	case 1:
+		h.skipped = true
+		h.resolve(wire.Resolve_ACTION_SKIP)
+	case 2:
+		if h.manage(h.late, &wire.ManageGroupRequest{Command: &wire.ManageGroupRequest_Seek{Seek: &wire.Position{}}}) == nil {
+			h.settle()
+			h.late.seeks++
+			clear(h.late.handled)
 		}
-	}
-	for _, other := range h.workers {
-		if other != w && other.group == w.group && other.run != nil {
-			running := h.sent[other.run.GetOffsets()[0]]
-			require.False(h.t, running == s || running.orderedWith(s), "messages %s and %s run at once", s.id, running.id)
-		}
-	}
-}
-
-func (h *history) disconnect(w *worker) {
-	if w.stream != nil {
-		h.Detach(w.stream)
-		w.stream = nil
+	default:
+		h.resolve(wire.Resolve_ACTION_REDRIVE)
 	}
 }
 
@@ -258,7 +167,7 @@ func (h *history) actions() map[string]func(*rapid.T) {
 			h.attach(w)
 		}
 		for range rapid.IntRange(1, 4).Draw(t, "steps") {
-			h.step(w, rapid.IntRange(0, 7).Draw(t, "fails") == 5)
+			h.step(w, rapid.IntRange(0, 7).Draw(t, "fails") == 5 || w.team.limited() && rapid.Bool().Draw(t, "fails too"))
 		}
 	})
 	return map[string]func(*rapid.T){
@@ -266,11 +175,13 @@ func (h *history) actions() map[string]func(*rapid.T) {
 		"work 1": work, "work 2": work, "work 3": work, "work 4": work, "work 5": work, "work 6": work,
 		"attach":     anyWorker(func(_ *rapid.T, w *worker) { h.attach(w) }),
 		"disconnect": anyWorker(func(_ *rapid.T, w *worker) { h.disconnect(w) }),
-		"die": anyWorker(func(_ *rapid.T, w *worker) {
-			h.disconnect(w)
-			h.lastID++
-			*w = worker{group: w.group, id: h.lastID}
-		}),
+		"die":        anyWorker(func(_ *rapid.T, w *worker) { h.die(w) }),
+		"operate":    h.operate,
+		"fetch": func(t *rapid.T) {
+			for range rapid.IntRange(1, 2).Draw(t, "steps") {
+				h.fetch(rapid.IntRange(1, 5).Draw(t, "messages"))
+			}
+		},
 		"check back":   func(t *rapid.T) { h.checkBack(rapid.Bool().Draw(t, "knows")) },
 		"start write":  func(*rapid.T) { h.startWrite() },
 		"finish write": func(*rapid.T) { h.finishWrite() },
@@ -290,8 +201,12 @@ func (h *history) drain() {
 		h.attach(w)
 	}
 	h.wait(2 * lease)
-	for range 2*len(h.sent) + 2 {
+	for range 3*len(h.sent) + 6 {
 		h.checkBack(true)
+		h.resolve(wire.Resolve_ACTION_RETRY)
+		h.resolve(wire.Resolve_ACTION_REDRIVE)
+		h.fetch(100)
+		h.fetch(100)
 		h.wait(time.Second)
 		h.settle()
 		for _, w := range h.workers {
@@ -303,24 +218,32 @@ func (h *history) drain() {
 
 func TestAnyHistoryKeepsOrderAndLosesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		h := &history{lastID: 3, handled: map[string]map[*sent]bool{"first": {}, "late": {}}}
+		h := &history{lastID: 10}
 		h.rig = newRig(t, func(cfg *partition.Config) {
 			cfg.SegmentMessages = rapid.IntRange(1, 12).Draw(t, "segment")
 			cfg.Retention = rapid.SampledFrom([]time.Duration{8 * time.Second, time.Hour}).Draw(t, "retention")
 		})
-		h.workers = []*worker{{group: "first", id: 1}, {group: "first", id: 2}, {group: "late", id: 3}}
+		h.stored = h.noteBatch
+		config := func() *wire.GroupConfig {
+			cfg := &wire.GroupConfig{Strict: rapid.IntRange(0, 3).Draw(t, "strict") == 2}
+			if rapid.IntRange(0, 2).Draw(t, "filtered") == 1 {
+				cfg.Filter = &wire.Filter{Expression: `metadata.colour == "red"`}
+			}
+			return cfg
+		}
+		withLimit := config()
+		withLimit.FailurePolicy = &wire.FailurePolicy{MaxAttempts: attemptLimit, OnLimit: wire.FailurePolicy_OnLimit(rapid.IntRange(1, 2).Draw(t, "on limit"))}
+		first := newTeam("first", false, config())
+		h.limited, h.late = newTeam("limited", false, withLimit), newTeam("late", true, config())
+		for n, g := range []*team{first, h.limited, h.late, rapid.SampledFrom([]*team{first, h.limited, h.late}).Draw(t, "shared")} {
+			h.workers = append(h.workers, &worker{team: g, id: n + 1, batches: rapid.Bool().Draw(t, "batches")})
+		}
 		h.attach(h.workers[0])
+		h.attach(h.workers[1])
 		t.Repeat(h.actions())
 
 		h.drain()
-		for offset, s := range h.sent {
-			require.Equal(t, s.counts(), h.handled["first"][s], "message %d", offset)
-			require.True(t, h.handled["late"][s] || !h.Retains(uint64(offset)), "the late group missed message %d", offset)
-		}
-		for _, group := range h.Status().GetGroups() {
-			require.Zero(t, group.GetBacklog())
-			require.Zero(t, group.GetFailing())
-		}
 		h.checkReload(t)
+		h.checkAllHandled()
 	})
 }

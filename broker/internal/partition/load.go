@@ -24,7 +24,8 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 		halves:     map[uuid.UUID]*half{},
 		decisions:  decisions{committed: map[uuid.UUID]bool{}},
 		dedup:      dedupLog{reserved: map[window.ID]bool{}},
-		groupNames: map[string]*group{},
+		groups:     groups{byName: map[string]*group{}},
+		delays:     delays{group: newGroup(&journal.Group{}), undecided: map[uint64]int64{}},
 		checkpoint: checkpoint{changed: map[string]func() *journal.Chunk{}, stored: map[string]uint64{}},
 		undecided:  map[uint64]struct{}{},
 		due:        map[string]*list.List{},
@@ -52,6 +53,7 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 	clear(p.checkpoint.changed)
 	p.last = position{sequence: head.GetSequence(), nextOffset: head.GetNextOffset(), checksum: head.GetChecksum()}
 	p.nextOffset, p.now = head.GetNextOffset(), head.GetTime()
+	p.groups.incarnation, p.groups.unclaimed, p.rejoined = head.GetIncarnation(), head.GetUnclaimed(), head.GetRejoined()
 	p.startSegment()
 	return p, nil
 }
@@ -63,6 +65,7 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 		p.segments = append(p.segments, &segment{
 			id: s.GetId(), first: s.GetFirstOffset(), count: int(s.GetCount()), bytes: s.GetBytes(),
 			lastSequence: s.GetLastSequence(), lastTime: s.GetLastTime(), gone: s.GetGone(), deleted: s.GetDeleted(),
+			hidden: s.GetHidden(),
 		})
 		p.bytes += s.GetBytes()
 	case *journal.Chunk_Group:
@@ -83,6 +86,8 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 		return p.inGroup(c.Member.GetGroup(), func(g *group) { p.putMember(g, c.Member) })
 	case *journal.Chunk_Failure:
 		return p.inGroup(c.Failure.GetGroup(), func(g *group) { p.putFailure(g, c.Failure) })
+	case *journal.Chunk_PausedKey:
+		return p.inGroup(c.PausedKey.GetGroup(), func(g *group) { p.setKeyPaused(g, c.PausedKey, true) })
 	case *journal.Chunk_Producer:
 		p.putProducer(c.Producer)
 	case *journal.Chunk_Half:
@@ -112,19 +117,28 @@ func (p *Partition) Replay(b *journal.Batch) error {
 		return err
 	}
 	p.now = max(p.now, b.Time)
+	messages := make([][]byte, 0, b.Count())
 	for offset := b.FirstOffset; offset < b.NextOffset(); offset++ {
+		messages = append(messages, b.Message(offset))
 		view, refusal := wire.ViewMessage(b.Message(offset))
 		if refusal != nil {
 			return journal.Corruptf("message %d: %v", offset, refusal)
 		}
 		p.openSegment().index.AddLane(view.Key, view.SubKey)
 	}
+	excess := false
 	for _, r := range records {
-		if err := p.apply(r); err != nil {
+		if a := r.GetAppend(); a == nil {
+			err = p.apply(r)
+		} else {
+			n := min(int(a.GetCount()), len(messages))
+			err, messages, excess = p.applyAppend(a, messages[:n]), messages[n:], excess || n < int(a.GetCount())
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if p.nextOffset != b.NextOffset() {
+	if excess || len(messages) > 0 {
 		return journal.Corruptf("the records of batch %d do not account for its messages", b.Sequence)
 	}
 	p.addBatch(b)
@@ -144,15 +158,16 @@ func (p *Partition) Start(now int64) {
 	for _, id := range sortedIDs(p.halves) {
 		p.watchHalf(p.halves[id])
 	}
-	for _, g := range p.groups {
+	for _, g := range p.groups.all {
 		for _, id := range sortedIDs(g.members) {
 			p.awaitMember(g, g.members[id])
 		}
-		for _, offset := range slices.Sorted(maps.Keys(g.failures)) {
-			p.scheduleRetry(g, g.failures[offset])
+		for _, offset := range slices.Sorted(maps.Keys(g.failed)) {
+			p.watchFailure(g, g.failed[offset])
 		}
-		p.feed(g)
+		p.resumeSifting(g, g.Group)
 	}
+	p.feedAll()
 	p.scheduleUpkeep()
 }
 

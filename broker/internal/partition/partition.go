@@ -9,9 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
-	"github.com/lanemq/lanemq/ordering"
 )
 
 // Config is a partition's settings. Every field is required.
@@ -26,6 +24,8 @@ type Config struct {
 	RetentionBytes int64
 	// MaxBacklog refuses messages while a group owes this many.
 	MaxBacklog int
+	// NodeIsFull refuses messages while the node is at its limit on Memory.
+	NodeIsFull func() bool
 	// CheckAfter is the wait before a half's first check-back. Later waits
 	// double up to MaxCheckInterval.
 	CheckAfter, MaxCheckInterval time.Duration
@@ -64,8 +64,9 @@ type Partition struct {
 	halves     map[uuid.UUID]*half
 	decisions  decisions
 	dedup      dedupLog
-	groups     []*group // by ID
-	groupNames map[string]*group
+	groups     groups
+	delays     delays
+	rejoined   uint64 // how many offsets are copies of earlier messages
 
 	checkpoint checkpoint
 	writes     writes
@@ -81,6 +82,9 @@ type Partition struct {
 	// untrimmed the segments whose retention does.
 	behind    []*group
 	untrimmed []*segment
+	fetches   fetches
+	traffic   traffic
+	memory    int
 	views     []wire.View // scratch space for Produce
 }
 
@@ -100,23 +104,15 @@ func (p *Partition) Advance(now int64) {
 }
 
 // Deadline is the time at which something next falls due.
-func (p *Partition) Deadline() int64 { return p.timers.next() }
+func (p *Partition) Deadline() int64 {
+	if p.delays.isDue(p.now) {
+		return p.timers.next() // they wait for a Fetch, not for the time
+	}
+	return min(p.timers.next(), p.delays.next())
+}
 
 func (p *Partition) after(delay time.Duration, do func()) *timer {
 	return p.timers.add(p.now+int64(delay), do)
-}
-
-// Status describes the partition, with changes that are not yet durable.
-func (p *Partition) Status() *wire.PartitionStatus {
-	status := &wire.PartitionStatus{
-		NextOffset: p.nextOffset, JournalBytes: p.bytes, Undecided: uint64(len(p.halves)), InDoubt: uint64(p.inDoubt),
-	}
-	for _, g := range p.groups {
-		status.Groups = append(status.Groups, &wire.GroupStatus{
-			Name: g.name, Backlog: uint64(g.backlog), Failing: uint64(len(g.failures)), Consumers: uint32(len(g.members)),
-		})
-	}
-	return status
 }
 
 // toID reads a producer's, consumer's or transaction's ID.
@@ -139,8 +135,4 @@ func invalidf(format string, args ...any) *wire.Error {
 
 func fullf(format string, args ...any) *wire.Error {
 	return wire.Errorf(wire.Code_CODE_FULL, format, args...)
-}
-
-func laneOf(stored *journal.Lane) ordering.Lane {
-	return ordering.Lane{Key: stored.GetKey(), SubKey: stored.GetSubKey()}
 }

@@ -122,7 +122,7 @@ func TestAReclaimMakesUpForConfirmsThatACrashLost(t *testing.T) {
 	require.Equal(t, uint64(4), r.Status().GetGroups()[0].GetBacklog())
 
 	again := attachment("g", 1, 2)
-	again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_RUNNING, Token: token, Key: "A", Offset: 2}}
+	again.Reclaims = []*wire.Reclaim{{Incarnation: 1, State: wire.Reclaim_STATE_RUNNING, Token: token, Key: "A", Offset: 2}}
 	c, refusal := r.Attach(again, func() {})
 	r.ok(refusal)
 	assert.Equal(t, uint64(2), r.Status().GetGroups()[0].GetBacklog())
@@ -189,7 +189,7 @@ func TestANackSentTwiceCountsOnce(t *testing.T) {
 	r.settle()
 	r.restart()
 	again := attachment("g", 1, 2)
-	again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_FAILED, Key: "A", Nack: nack.GetNack()}}
+	again.Reclaims = []*wire.Reclaim{{Incarnation: 1, State: wire.Reclaim_STATE_FAILED, Key: "A", Nack: nack.GetNack()}}
 	c, refusal := r.Attach(again, func() {})
 	r.ok(refusal)
 	r.send(c)
@@ -211,7 +211,7 @@ func TestAConsumerThatOutlivedItsLeaseAndItsPrimaryConfirmsNothing(t *testing.T)
 	r.restart()
 
 	again := attachment("g", 1, 2)
-	again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_HANDLED, Key: "A"}}
+	again.Reclaims = []*wire.Reclaim{{Incarnation: 1, State: wire.Reclaim_STATE_HANDLED, Key: "A"}}
 	_, refusal := r.Attach(again, func() {})
 	r.ok(refusal)
 	assert.Equal(t, uint64(1), r.Status().GetGroups()[0].GetBacklog())
@@ -349,7 +349,7 @@ func TestAReclaimFromBeforeARestoreConfirmsNoLaterMessage(t *testing.T) {
 	r.publish("A", "A", "A")
 	for generation := range uint64(3) {
 		again := attachment("g", 1, generation+2)
-		again.Reclaims = []*wire.Reclaim{{State: wire.Reclaim_STATE_HANDLED, Key: "A", Offset: 2}}
+		again.Reclaims = []*wire.Reclaim{{Incarnation: 1, State: wire.Reclaim_STATE_HANDLED, Key: "A", Offset: 2}}
 		_, refusal := r.Attach(again, func() {})
 		r.ok(refusal)
 	}
@@ -378,14 +378,17 @@ func TestAnIndexIsNotAskedForBeforeItIsWritten(t *testing.T) {
 	r.ok(refusal)
 	r.startWrite()
 	r.pass(time.Minute)
-	_, wanted := r.WantedIndex()
+	_, wanted := r.WantedIndex(false)
 	assert.False(t, wanted)
 }
 
-func TestInADeepBacklogLanesWorkThroughOneSegmentTogether(t *testing.T) {
-	r := newRig(t, func(cfg *partition.Config) { cfg.SegmentMessages = 4 })
-	for range 10 {
-		r.publish("A", "B", "A", "B")
+func TestInADeepBacklogOfLargeMessagesLanesWorkThroughOneRegionTogether(t *testing.T) {
+	r := newRig(t, nil)
+	payload := make([]byte, 2_000_000)
+	for sequence := range uint64(14) {
+		r.codes(&wire.ProduceRequest{Sequence: sequence + 1, Messages: [][]byte{
+			wire.AppendMessage(nil, "id", "A", "", nil, payload), wire.AppendMessage(nil, "id", "B", "", nil, payload),
+		}})
 	}
 	runs := r.runs(r.join("g", 1))
 	assert.Equal(t, [][]uint64{{0, 2}, {1, 3}}, [][]uint64{runs[0].GetOffsets(), runs[1].GetOffsets()})

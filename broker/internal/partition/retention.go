@@ -27,6 +27,7 @@ func (p *Partition) upkeep() {
 	p.scheduleUpkeep()
 	p.forgetProducers()
 	p.forgetDecisions()
+	p.traffic.advance(p.now)
 	// A quiet partition closes its segment too, or retention would never reach it.
 	if s := p.openSegment(); len(s.index.Batches) > 0 && p.now-s.firstTime >= int64(p.cfg.Retention/retentionSteps) {
 		p.Checkpoint()
@@ -38,13 +39,11 @@ func (p *Partition) upkeep() {
 // owes anything in. It returns those past retention in which some batches may
 // be free.
 func (p *Partition) trim() (owed []*segment) {
-	if len(p.groups) == 0 {
-		return nil // every message waits for the first group
-	}
 	open, deleted := p.openSegment(), map[*segment]bool{}
 	for _, s := range p.segments {
 		expired := p.now-s.lastTime >= int64(p.cfg.Retention)
-		if s == open || p.writes.deleting >= deleteBytes || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
+		waits := len(p.groups.all) == 0 && s.end() > p.groups.unclaimed // for the first group
+		if s == open || waits || p.writes.deleting >= deleteBytes || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
 			break
 		}
 		if len(s.owed) == 0 {

@@ -32,6 +32,9 @@ type rig struct {
 	batches  []store.Batch
 	chunks   map[string][]byte
 	inFlight *store.Write
+	// stored, if set, hears of each batch that reaches the disk.
+	stored   func(*journal.Batch)
+	fetching *partition.Fetch
 	// ids is the dedup store, and window its setting.
 	ids    idStore
 	window time.Duration
@@ -41,6 +44,7 @@ func newRig(t require.TestingT, change func(*partition.Config)) *rig {
 	r := &rig{t: t, chunks: map[string][]byte{}, cfg: partition.Config{
 		Retention: 72 * time.Hour, RetentionBytes: 1 << 30, MaxBacklog: 1 << 20, SegmentMessages: 1 << 14,
 		CheckAfter: time.Second, MaxCheckInterval: time.Minute, Jitter: func() float64 { return 0 },
+		NodeIsFull: func() bool { return false },
 	}}
 	r.window, r.cfg.DedupWindow = time.Hour, func() time.Duration { return r.window }
 	if change != nil {
@@ -75,6 +79,11 @@ func (r *rig) Produce(producer uuid.UUID, request *wire.ProduceRequest) (*wire.P
 	return r.Partition.Produce(producer, request, r.lookUp(request))
 }
 
+// Attach makes a new group at the earliest message.
+func (r *rig) Attach(a *wire.Attach, wake func()) (*partition.Consumer, *wire.Error) {
+	return r.Partition.Attach(a, 0, wake)
+}
+
 // load reads the disk as a new primary would.
 func (r *rig) load() (*partition.Partition, error) {
 	p, err := partition.Restore(7, r.epoch+1, r.cfg, r.readChunks(partition.StatePrefix))
@@ -101,14 +110,14 @@ func (r *rig) restart() {
 	}
 	p, err := r.load()
 	require.NoError(r.t, err)
-	r.Partition, r.inFlight = p, nil
+	r.Partition, r.inFlight, r.fetching = p, nil, nil
 	r.epoch++
 	p.Start(now)
 	r.provideIndexes()
 }
 
 func (r *rig) provideIndex() bool {
-	segment, wanted := r.WantedIndex()
+	segment, wanted := r.WantedIndex(false)
 	if !wanted {
 		return false
 	}
@@ -138,6 +147,11 @@ func (r *rig) startWrite() {
 // reachDisk applies the write in flight without telling the partition.
 func (r *rig) reachDisk() {
 	r.batches = append(r.batches, r.inFlight.Batches...)
+	for i := 0; i < len(r.inFlight.Batches) && r.stored != nil; i++ {
+		batch, err := journal.DecodeBatch(r.inFlight.Batches[i].Data)
+		require.NoError(r.t, err)
+		r.stored(batch)
+	}
 	for _, chunk := range r.inFlight.Chunks {
 		if r.chunks[chunk.Key] = chunk.Data; chunk.Data == nil {
 			delete(r.chunks, chunk.Key)
@@ -179,13 +193,34 @@ func (r *rig) storedBytes() (n uint64) {
 
 // read returns the ID of the message on the disk at offset.
 func (r *rig) read(offset uint64) string {
+	view, _ := wire.ViewMessage(r.readMessage(offset))
+	return string(view.ID)
+}
+
+// fetch starts a fetch, or answers the one under way with up to limit messages.
+func (r *rig) fetch(limit int) {
+	if r.fetching == nil {
+		r.fetching = r.NextFetch()
+		return
+	}
+	var messages [][]byte
+	for _, offset := range r.fetching.Offsets[:min(limit, len(r.fetching.Offsets))] {
+		if !r.Retains(offset) {
+			break
+		}
+		messages = append(messages, r.readMessage(offset))
+	}
+	r.Fetched(r.fetching, messages)
+	r.fetching = nil
+}
+
+func (r *rig) readMessage(offset uint64) []byte {
 	found := r.from(store.Position{NextOffset: offset + 1})
 	require.NotEmpty(r.t, found, "message %d is not on the disk", offset)
 	batch, err := journal.DecodeBatch(found[0].Data)
 	require.NoError(r.t, err)
 	require.LessOrEqual(r.t, batch.FirstOffset, offset, "message %d is not on the disk", offset)
-	view, _ := wire.ViewMessage(batch.Message(offset))
-	return string(view.ID)
+	return batch.Message(offset)
 }
 
 func id(n int) uuid.UUID { return uuid.UUID{byte(n), byte(n >> 8), byte(n >> 16), 1} }
@@ -198,7 +233,8 @@ func idBytes(n int) []byte {
 func attachment(group string, consumer int, generation uint64) *wire.Attach {
 	return &wire.Attach{
 		Group: group, Consumer: idBytes(consumer), Generation: generation,
-		LeaseMs: uint32(lease.Milliseconds()), MinBackoffMs: 100, MaxBackoffMs: 1000,
+		LeaseMs: uint32(lease.Milliseconds()),
+		Config:  &wire.GroupConfig{FailurePolicy: &wire.FailurePolicy{MinBackoffMs: 100, MaxBackoffMs: 1000}},
 	}
 }
 

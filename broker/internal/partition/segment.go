@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"math"
 	"sort"
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
@@ -25,6 +24,9 @@ type segment struct {
 	lastTime     int64
 	gone         bitset // messages that were rolled back or deleted
 	deleted      bitset // batches
+	// hidden has the messages that a group does not get by starting before them:
+	// those that are delayed, and copies for one group.
+	hidden bitset
 
 	// index is in memory until the segment is closed and durable, and later
 	// only while ProvideIndex runs.
@@ -77,18 +79,6 @@ func (p *Partition) segmentByID(id uint64) *segment {
 	return p.segments[i]
 }
 
-// horizon ends a run with its segment, unless that is recent enough to be cached.
-// In a backlog of many keys, one lane's next hundred messages span far more
-// batches than the cache holds, and each run would read them all again. This
-// way the lanes work through one segment together.
-func (p *Partition) horizon(first uint64) uint64 {
-	const recentSegments = 4
-	if n := len(p.segments); n <= recentSegments || first >= p.segments[n-recentSegments].first {
-		return math.MaxUint64
-	}
-	return p.segmentFrom(first).end()
-}
-
 // Retains reports whether the store should have the message at offset.
 func (p *Partition) Retains(offset uint64) bool {
 	s := p.segmentOf(offset)
@@ -100,17 +90,18 @@ func (p *Partition) saveSegment(s *segment) {
 	p.checkpoint.put(segmentKey(s.id), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Segment{Segment: &journal.Segment{
 			Id: s.id, FirstOffset: s.first, Count: uint32(s.count), Bytes: s.bytes,
-			LastSequence: s.lastSequence, LastTime: s.lastTime, Gone: s.gone, Deleted: s.deleted,
+			LastSequence: s.lastSequence, LastTime: s.lastTime, Gone: s.gone, Deleted: s.deleted, Hidden: s.hidden,
 		}}}
 	})
 }
 
 // WantedIndex names a segment whose index the caller should read, from the
-// chunk with the key IndexKey, and hand to ProvideIndex.
-func (p *Partition) WantedIndex() (segment uint64, ok bool) {
+// chunk with the key IndexKey, and hand to ProvideIndex. A partition that is
+// loading takes back what it had, whatever the node's memory.
+func (p *Partition) WantedIndex(loading bool) (segment uint64, ok bool) {
 	for _, g := range p.behind {
 		// A group that starts far back is fed as it makes room.
-		if g.lanes.Len() <= p.cfg.MaxBacklog {
+		if g.lanes.Len() <= p.cfg.MaxBacklog && (loading || !g.lanes.Ready() || !p.cfg.NodeIsFull()) {
 			return g.waitsFor, true
 		}
 	}
@@ -125,8 +116,8 @@ func (p *Partition) WantedIndex() (segment uint64, ok bool) {
 func (p *Partition) ProvideIndex(id uint64, index *journal.Index) error {
 	s := p.segmentByID(id)
 	if s != nil && s.index == nil {
-		if index == nil || index.Count() != s.count || uint64(len(index.Batches)) != s.lastSequence-s.id+1 {
-			return journal.Corruptf("the index of segment %d is missing or does not fit it", id)
+		if err := s.checkIndex(index); err != nil {
+			return err
 		}
 		s.index = index
 		defer func() { s.index = nil }()
@@ -146,6 +137,14 @@ func (p *Partition) ProvideIndex(id uint64, index *journal.Index) error {
 		if s != nil {
 			p.trimAround(s)
 		}
+	}
+	p.estimateMemory()
+	return nil
+}
+
+func (s *segment) checkIndex(index *journal.Index) error {
+	if index == nil || index.Count() != s.count || uint64(len(index.Batches)) != s.lastSequence-s.id+1 {
+		return journal.Corruptf("the index of segment %d is missing or does not fit it", s.id)
 	}
 	return nil
 }

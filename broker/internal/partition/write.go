@@ -26,8 +26,12 @@ type writes struct {
 	wanted     bool
 	// decided has the halves whose decisions are in open or sealed batches.
 	decided []decidedHalf
+	// then is what to do once those batches are durable.
+	then []func()
 
 	inFlight struct {
+		exists       bool
+		then         []func()
 		last         position
 		decided      []decidedHalf
 		closed       *segment // if the write has a checkpoint
@@ -46,6 +50,18 @@ func (p *Partition) Sync() bool {
 	return p.writes.wanted
 }
 
+// whenDurable calls do once every change so far is, which may be now.
+func (p *Partition) whenDurable(do func()) {
+	switch w := &p.writes; {
+	case p.Sync():
+		w.then = append(w.then, do)
+	case w.inFlight.exists:
+		w.inFlight.then = append(w.inFlight.then, do)
+	default:
+		do()
+	}
+}
+
 // Checkpoint asks for a checkpoint in the next write, unless nothing has changed since the last.
 func (p *Partition) Checkpoint() {
 	if p.Sync() || len(p.openSegment().index.Batches) > 0 {
@@ -61,15 +77,16 @@ func (p *Partition) nextSequence() uint64 {
 	return p.last.sequence + 1
 }
 
+func (p *Partition) sealIfFull() {
+	if p.writes.open.MessageBytes() >= batchBytes {
+		p.seal()
+	}
+}
+
 // seal ends the open batch, if it has anything.
 func (p *Partition) seal() {
 	w := &p.writes
-	for _, g := range w.confirming {
-		w.open.AddRecord(&journal.Record{Kind: &journal.Record_Confirm{Confirm: g.confirms}})
-		g.confirms = nil
-	}
-	w.confirming = w.confirming[:0]
-	p.timers.cancel(w.confirmDue)
+	p.recordConfirms()
 	if w.open.Empty() {
 		return
 	}
@@ -88,7 +105,7 @@ func (p *Partition) addBatch(b *journal.Batch) {
 	if len(s.index.Batches) == 0 {
 		s.firstTime = b.Time
 	}
-	s.index.Batches = append(s.index.Batches, journal.BatchSize{Count: uint32(b.Count()), Bytes: uint32(len(b.Data))})
+	s.index.Batches = append(s.index.Batches, journal.BatchSize{Count: uint32(b.Count()), Bytes: uint32(len(b.Data)), Time: b.Time})
 	s.lastSequence, s.lastTime = b.Sequence, b.Time
 	s.bytes += uint64(len(b.Data))
 	p.bytes += uint64(len(b.Data))
@@ -112,7 +129,8 @@ func (p *Partition) Take() (store.Write, []*journal.Batch) {
 	}
 	write.Chunks = append(write.Chunks, p.dedup.takePages()...)
 	w.inFlight.last, w.inFlight.decided = p.last, w.decided
-	w.sealed, w.decided, w.wanted = nil, nil, false
+	w.inFlight.exists, w.inFlight.then = true, w.then
+	w.sealed, w.decided, w.then, w.wanted = nil, nil, nil, false
 	return write, batches
 }
 
@@ -126,10 +144,11 @@ func (p *Partition) Durable() {
 	for _, decided := range w.inFlight.decided {
 		p.releaseHalf(decided)
 	}
-	w.inFlight.decided = nil
-	for _, g := range p.groups {
-		p.feed(g)
+	for _, do := range w.inFlight.then {
+		do()
 	}
+	w.inFlight.exists, w.inFlight.decided, w.inFlight.then = false, nil, nil
+	p.feedAll()
 	if w.inFlight.closed != nil {
 		w.inFlight.closed.index = nil
 	}

@@ -6,9 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/partition"
-	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -19,9 +17,6 @@ const (
 	responseBytes = 1 << 20
 	// responseTime sends what has been read, rather than wait for the store again.
 	responseTime = 5 * time.Millisecond
-	// readAheadBytes is how much a cache miss reads, since a backlog is mostly
-	// consumed in the order that it was written.
-	readAheadBytes = 64 << 10
 )
 
 // Consumer is one consumer's stream. One goroutine may call Report while
@@ -38,8 +33,15 @@ type Consumer struct {
 func (p *Primary) Attach(ctx context.Context, request *wire.ConsumeRequest) (*Consumer, error) {
 	c := &Consumer{primary: p, wake: make(chan struct{}, 1)}
 	c.addCredit(request)
-	err := p.doDurably(ctx, func() (refusal *wire.Error) {
-		if c.state, refusal = p.state.Attach(request.GetAttach(), func() { signal(c.wake) }); refusal != nil {
+	var from uint64
+	var err error
+	if a := request.GetAttach(); a.GetIncarnation() == 0 {
+		if from, err = p.offsetAt(ctx, a.GetConfig().GetStart()); err != nil {
+			return nil, err
+		}
+	}
+	err = p.doDurably(ctx, func() (refusal *wire.Error) {
+		if c.state, refusal = p.state.Attach(request.GetAttach(), from, func() { signal(c.wake) }); refusal != nil {
 			return refusal
 		}
 		return c.report(request)
@@ -116,10 +118,11 @@ func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse,
 		n, start := 0, time.Now()
 		for size := 0; n < len(runs) && size < responseBytes && c.credit.Load() > 0; {
 			misses := r.misses
-			bytes, err := r.fill(ctx, runs[n])
+			messages, bytes, err := r.read(ctx, runs[n].GetOffsets(), runBytes)
 			if err != nil {
 				return err
 			}
+			runs[n].Messages, runs[n].Offsets = messages, runs[n].GetOffsets()[:len(messages)]
 			n, size = n+1, size+bytes
 			c.credit.Add(-int64(bytes))
 			if r.misses > misses && time.Since(start) > responseTime {
@@ -134,7 +137,9 @@ func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse,
 		if err := send(response); err != nil || len(runs) == 0 {
 			return err
 		}
-		response = &wire.ConsumeResponse{ChosenAfter: response.GetChosenAfter(), Term: response.GetTerm()}
+		response = &wire.ConsumeResponse{
+			ChosenAfter: response.GetChosenAfter(), Term: response.GetTerm(), Incarnation: response.GetIncarnation(), Starved: response.GetStarved(),
+		}
 		if err := p.do(func() *wire.Error {
 			p.state.Acknowledge(c.state, response)
 			return nil
@@ -142,77 +147,4 @@ func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse,
 			return err
 		}
 	}
-}
-
-// reader finds messages by offset.
-type reader struct {
-	primary *Primary
-	last    *journal.Batch
-	misses  int // of the cache
-}
-
-// fill gives a run its messages, and shortens it if they are large.
-func (r *reader) fill(ctx context.Context, run *wire.Run) (bytes int, err error) {
-	run.Messages = make([][]byte, 0, len(run.GetOffsets()))
-	for _, offset := range run.GetOffsets() {
-		if bytes >= runBytes {
-			break
-		}
-		if !has(r.last, offset) {
-			r.last = r.primary.set.cache.find(r.primary.batches, offset)
-		}
-		if r.last == nil {
-			r.misses++
-			if r.last, err = r.primary.readBatchOf(ctx, offset); err != nil {
-				return 0, err
-			}
-		}
-		message := r.last.Message(offset)
-		run.Messages = append(run.Messages, message)
-		bytes += len(message)
-	}
-	run.Offsets = run.GetOffsets()[:len(run.GetMessages())]
-	return bytes, nil
-}
-
-func has(batch *journal.Batch, offset uint64) bool {
-	return batch != nil && batch.FirstOffset <= offset && offset < batch.NextOffset()
-}
-
-func (p *Primary) readBatchOf(ctx context.Context, offset uint64) (*journal.Batch, error) {
-	batches, err := p.readBatches(ctx, offset)
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	if err != nil {
-		return nil, p.set.fail(p, err)
-	}
-	if len(batches) > 0 && has(batches[0], offset) {
-		p.set.cache.add(p.batches, batches...)
-		return batches[0], nil
-	}
-	// The consumer may have lost its run, and retention have taken it since.
-	retained := false
-	p.tell(func() { retained = p.state.Retains(offset) })
-	if retained {
-		return nil, p.set.fail(p, journal.Corruptf("the batch with message %d is missing", offset))
-	}
-	return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "message %d is no longer the consumer's", offset)
-}
-
-func (p *Primary) readBatches(ctx context.Context, offset uint64) ([]*journal.Batch, error) {
-	stored, err := p.store.ReadBatches(ctx, p.partition.ID, store.Position{NextOffset: offset + 1}, readAheadBytes)
-	if err != nil {
-		return nil, err
-	}
-	batches := make([]*journal.Batch, len(stored))
-	for i, data := range stored {
-		if batches[i], err = journal.DecodeBatch(data); err != nil {
-			return nil, err
-		}
-		if batches[i].Partition != p.partition.ID {
-			return nil, journal.Corruptf("batch %d belongs to another partition", batches[i].Sequence)
-		}
-	}
-	return batches, nil
 }

@@ -34,6 +34,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	cfg := s.cfg.Partition
 	cfg.Index, cfg.Routing = target.Index, target.Routing
 	cfg.DedupWindow = func() time.Duration { return s.owner.Settings(target).DedupWindow }
+	cfg.NodeIsFull = func() bool { return s.memory.Load() >= s.cfg.LaneBytes }
 	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err
@@ -54,7 +55,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	state.Start(now.UnixNano())
 	p.indexer.unsure = state.WantsIndexing()
 	// The lanes must be whole before a consumer can reclaim its runs.
-	for segment, wanted := state.WantedIndex(); wanted; segment, wanted = state.WantedIndex() {
+	for segment, wanted := state.WantedIndex(true); wanted; segment, wanted = state.WantedIndex(true) {
 		index, err := p.readIndex(ctx, segment)
 		if err != nil {
 			return nil, err

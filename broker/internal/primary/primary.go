@@ -45,6 +45,7 @@ type Primary struct {
 	queued         bool // with the writer
 	reading        bool // an index
 	indexer        indexer
+	memory         int // as counted in the set's
 	timer          *time.Timer
 	timerAt        int64
 }
@@ -72,9 +73,16 @@ func (p *Primary) do(command func() *wire.Error) error {
 		p.queued = true
 		p.slot.writer.enqueue(p)
 	}
-	if segment, wanted := p.state.WantedIndex(); wanted && !p.reading {
+	if segment, wanted := p.state.WantedIndex(false); wanted && !p.reading {
 		p.reading = true
 		p.set.goroutines.Go(func() { p.provideIndex(segment) })
+	}
+	if f := p.state.NextFetch(); f != nil {
+		p.set.goroutines.Go(func() { p.fetch(f) })
+	}
+	if memory := p.state.Memory(); memory != p.memory {
+		p.set.memory.Add(int64(memory - p.memory))
+		p.memory = memory
 	}
 	if x := &p.indexer; !x.running && (x.unsure || p.state.WantsIndexing()) {
 		x.running = true
@@ -142,6 +150,7 @@ func (p *Primary) end(reason *wire.Error) bool {
 	}
 	p.err, p.state = reason, nil
 	p.timer.Stop()
+	p.set.memory.Add(-int64(p.memory))
 	close(p.done)
 	p.set.cache.drop(p.batches)
 	return true
@@ -192,12 +201,12 @@ func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire
 	return response, err
 }
 
-// Status describes the partition as it is on disk.
-func (p *Primary) Status(ctx context.Context) (*wire.PartitionStatus, error) {
-	var status *wire.PartitionStatus
+// DescribePartition describes it as it is on disk.
+func (p *Primary) DescribePartition(ctx context.Context, _ *wire.DescribePartitionRequest) (*wire.DescribePartitionResponse, error) {
+	response := &wire.DescribePartitionResponse{}
 	err := p.doDurably(ctx, func() *wire.Error {
-		status = p.state.Status()
+		response.Status = p.state.Status()
 		return nil
 	})
-	return status, err
+	return response, err
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -36,7 +37,9 @@ type Config struct {
 	Partition partition.Config
 	// CacheBytes bounds the batches that are kept in memory for consumers.
 	CacheBytes int
-	Logger     *slog.Logger
+	// LaneBytes refuses messages while the partitions take so much memory.
+	LaneBytes int64
+	Logger    *slog.Logger
 }
 
 // Owner is the node as its primaries need it. Its methods are called under a
@@ -61,6 +64,7 @@ type Set struct {
 	owner  Owner
 	cache  *cache
 	checks *checks
+	memory atomic.Int64 // of all its partitions
 
 	ctx        context.Context // ends with Close
 	cancel     context.CancelFunc

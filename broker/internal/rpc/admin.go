@@ -5,8 +5,10 @@ import (
 	"sort"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
+	"github.com/lanemq/lanemq/broker/internal/primary"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -145,13 +147,32 @@ func (m *member) statuses(ctx context.Context, t catalog.Topic) ([]*wire.Partiti
 }
 
 func (m *member) DescribePartition(ctx context.Context, request *wire.DescribePartitionRequest) (*wire.DescribePartitionResponse, error) {
-	to, err := m.route(ctx, request.GetPartition())
-	switch {
+	return atPrimary(ctx, m, request, wire.AdminServiceClient.DescribePartition, (*primary.Primary).DescribePartition)
+}
+
+func (m *member) ManageGroup(ctx context.Context, request *wire.ManageGroupRequest) (*wire.ManageGroupResponse, error) {
+	return atPrimary(ctx, m, request, wire.AdminServiceClient.ManageGroup, (*primary.Primary).ManageGroup)
+}
+
+func (m *member) DescribeLanes(ctx context.Context, request *wire.DescribeLanesRequest) (*wire.DescribeLanesResponse, error) {
+	return atPrimary(ctx, m, request, wire.AdminServiceClient.DescribeLanes, (*primary.Primary).DescribeLanes)
+}
+
+func (m *member) ListDead(ctx context.Context, request *wire.ListDeadRequest) (*wire.ListDeadResponse, error) {
+	return atPrimary(ctx, m, request, wire.AdminServiceClient.ListDead, (*primary.Primary).ListDead)
+}
+
+// atPrimary answers a request for one partition here, or forwards it.
+func atPrimary[Request interface{ GetPartition() *wire.Partition }, Response any](ctx context.Context, m *member, request Request,
+	forward func(wire.AdminServiceClient, context.Context, Request, ...grpc.CallOption) (*Response, error),
+	answer func(*primary.Primary, context.Context, Request) (*Response, error),
+) (*Response, error) {
+	switch to, err := m.route(ctx, request.GetPartition()); {
 	case err != nil:
 		return nil, wire.AsError(err)
 	case to.primary == nil:
-		return reply(wire.NewAdminServiceClient(to.conn).DescribePartition(to.ctx, request))
+		return reply(forward(wire.NewAdminServiceClient(to.conn), to.ctx, request))
+	default:
+		return reply(answer(to.primary, ctx, request))
 	}
-	status, err := to.primary.Status(ctx)
-	return reply(&wire.DescribePartitionResponse{Status: status}, err)
 }

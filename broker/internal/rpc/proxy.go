@@ -81,3 +81,15 @@ func (p *proxy) ConfigureDomain(ctx context.Context, request *wire.ConfigureDoma
 func (p *proxy) DescribeDomain(ctx context.Context, request *wire.DescribeDomainRequest) (*wire.DescribeDomainResponse, error) {
 	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.DescribeDomain))
 }
+
+func (p *proxy) ManageGroup(ctx context.Context, request *wire.ManageGroupRequest) (*wire.ManageGroupResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ManageGroup))
+}
+
+func (p *proxy) DescribeLanes(ctx context.Context, request *wire.DescribeLanesRequest) (*wire.DescribeLanesResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.DescribeLanes))
+}
+
+func (p *proxy) ListDead(ctx context.Context, request *wire.ListDeadRequest) (*wire.ListDeadResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ListDead))
+}

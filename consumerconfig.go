@@ -1,0 +1,99 @@
+package lanemq
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+const (
+	defaultConcurrency = 16
+	maxConcurrency     = 4096
+	defaultBatchSize   = 64
+	defaultLease       = 5 * time.Second
+	defaultGrace       = 10 * time.Second
+)
+
+// ConsumerConfig configures a [Consumer] or a [Puller]. Topic and Group are required.
+type ConsumerConfig struct {
+	Topic string
+	// Group names the consumers that share the topic's messages. Each group gets
+	// every message. The first consumer makes it, with the settings below.
+	Group string
+
+	// Start, Filter and Strict are those of [GroupConfig].
+	Start  Position
+	Filter Filter
+	Strict bool
+	// These are the group's [FailurePolicy]. Each that is not zero replaces the
+	// group's when the consumer joins.
+	MinBackoff, MaxBackoff time.Duration
+	MaxAttempts            int
+	OnLimit                OnLimit
+
+	// AtMostOnce confirms messages, on disk, before their handler starts. None is
+	// ever handled twice, and an error, a crash or a lost connection loses some.
+	// Default: at least once. For exactly-once effects, see package dedup.
+	AtMostOnce bool
+	// Concurrency is how many handlers run at once, each on a different lane,
+	// over all of the topic's partitions. Default: 16. At most 4,096.
+	Concurrency int
+	// BatchSize is the most messages for a [BatchHandler], or in a pulled [Run].
+	// A batch also ends at 256 KiB. Default: 64. At most 1,024.
+	BatchSize int
+	// HandlerTimeout cancels a handler's context and counts a failed attempt,
+	// unless it then succeeds. One that has not returned a second later is left
+	// running, and may overlap the next attempt. Default: none.
+	HandlerTimeout time.Duration
+	// Lease is how long the consumer keeps its lanes after the broker last
+	// heard from it. It renews by itself, however long a handler runs, so it is
+	// only the time that a dead consumer holds its lanes up. Default: 5 s.
+	// From 200 ms to 1 minute.
+	Lease time.Duration
+	// Grace is how long running handlers get to finish when the consumer
+	// stops, before their context is cancelled. Default: 10 s.
+	Grace time.Duration
+	// Name tells an operator who holds a lane. Default: the host and process ID.
+	Name string
+}
+
+func (cfg ConsumerConfig) group() GroupConfig {
+	return GroupConfig{Start: cfg.Start, Filter: cfg.Filter, Strict: cfg.Strict, FailurePolicy: FailurePolicy{
+		MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts, OnLimit: cfg.OnLimit,
+	}}
+}
+
+func (cfg ConsumerConfig) checked() (ConsumerConfig, error) {
+	var err error
+	if cfg.Topic, err = topicName(cfg.Topic); err != nil {
+		return cfg, err
+	}
+	if refusal := wire.CheckName("group", cfg.Group); refusal != nil {
+		return cfg, fromWire(refusal)
+	}
+	if cfg.Name == "" {
+		host, _ := os.Hostname() // the process ID alone will do
+		cfg.Name = fmt.Sprintf("%s:%d", host, os.Getpid())
+	}
+	cfg.Name = wire.Reason(cfg.Name)
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
+	cfg.BatchSize = cmp.Or(cfg.BatchSize, defaultBatchSize)
+	cfg.Lease = cmp.Or(cfg.Lease, defaultLease)
+	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
+	switch {
+	case cfg.Concurrency < 1 || cfg.Concurrency > maxConcurrency:
+		return cfg, invalidf("Concurrency is %d; it must be from 1 to %d", cfg.Concurrency, maxConcurrency)
+	case cfg.BatchSize < 1 || cfg.BatchSize > wire.MaxRunLength:
+		return cfg, invalidf("BatchSize is %d; it must be from 1 to %d", cfg.BatchSize, wire.MaxRunLength)
+	case cfg.Lease < wire.MinLease || cfg.Lease > wire.MaxLease:
+		return cfg, invalidf("Lease is %v; it must be from %v to %v", cfg.Lease, wire.MinLease, wire.MaxLease)
+	case cfg.HandlerTimeout < 0:
+		return cfg, invalidf("HandlerTimeout is negative")
+	case cfg.Grace < 0:
+		return cfg, invalidf("Grace is negative")
+	}
+	return cfg, cfg.group().check()
+}
