@@ -39,6 +39,7 @@ func placeOrder(ctx context.Context, db *gorm.DB, box *outbox.Outbox[*sql.Tx], o
 }
 
 func TestMessagesJoinAGORMTransaction(t *testing.T) {
+	t.Parallel()
 	for _, prepare := range []bool{false, true} {
 		t.Run(fmt.Sprint("PrepareStmt=", prepare), func(t *testing.T) {
 			d, client := sqltest.New(t, sqltest.Postgres), brokertest.Start(t, broker.Config{}).Client()

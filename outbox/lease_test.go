@@ -26,6 +26,7 @@ const (
 )
 
 func TestRelaysShareTheShardsAndHandThemOver(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
 		var relays []*outbox.Relay
@@ -51,6 +52,7 @@ func TestRelaysShareTheShardsAndHandThemOver(t *testing.T) {
 
 // The frozen relay has passed its last check of the lease, and has sent half a batch.
 func TestAFrozenRelayWakesToNoEffect(t *testing.T) {
+	t.Parallel()
 	d, client := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{}).Client()
 	behind, link := d.Proxied()
 	b, producer, got, all := open(t, d), newProducer(t, client), receive(t, client, topic), keys(40)
@@ -120,6 +122,7 @@ func (f *freezer) TraceQueryStart(ctx context.Context, conn *pgx.Conn, data pgx.
 func (*freezer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
 func TestARelayThatFreezesWithLocksIsReplaced(t *testing.T) {
+	t.Parallel()
 	d, client := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{}).Client()
 	frozen := make(chan struct{})
 	f := &freezer{frozen: frozen, thaw: make(chan struct{})}

@@ -23,6 +23,7 @@ func keyIn(partition, partitions int) string {
 }
 
 func TestLostAcksParkNothingAndStoreNothingTwice(t *testing.T) {
+	t.Parallel()
 	d, node := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{})
 	link, got, b := proxy.Start(t, node.Addr()), receive(t, node.Client(), topic), open(t, d)
 	client := brokertest.NewClient(t, lanemq.Config{Addrs: []string{link.Addr()}})
@@ -45,6 +46,7 @@ func TestLostAcksParkNothingAndStoreNothingTwice(t *testing.T) {
 }
 
 func TestAFullTopicHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	const backlog = 7000
 	sqltest.Only(t, func(t *testing.T, d *sqltest.Database) {
 		b, client := open(t, d), brokertest.Start(t, broker.Config{MaxBacklog: 2000}).Client()
@@ -61,6 +63,7 @@ func TestAFullTopicHoldsUpNoOther(t *testing.T) {
 }
 
 func TestATopicThatHangsHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	d := sqltest.New(t, sqltest.Pgx)
 	b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
 	d.Exec(insertSeries, "hung", "k", 0, 7000)
@@ -81,6 +84,7 @@ func TestATopicThatHangsHoldsUpNoOther(t *testing.T) {
 }
 
 func TestAPartitionThatIsDownHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	second, link := sqltest.New(t, sqltest.Pgx).Proxied()
 	client := brokertest.Start(t, broker.Config{Stores: []string{sqltest.New(t, sqltest.Pgx).URL, second.URL}}).Client()
 	require.NoError(t, client.Admin().CreateTopic(t.Context(), topic, lanemq.TopicConfig{Partitions: 2}))
@@ -107,6 +111,7 @@ func TestAPartitionThatIsDownHoldsUpNoOther(t *testing.T) {
 }
 
 func TestARelayGoesOnAfterItsTopicIsDeleted(t *testing.T) {
+	t.Parallel()
 	d, client := sqltest.New(t, sqltest.SQLite), brokertest.Start(t, broker.Config{}).Client()
 	b := open(t, d)
 	b.relay(outbox.RelayConfig{Client: client})
@@ -118,6 +123,7 @@ func TestARelayGoesOnAfterItsTopicIsDeleted(t *testing.T) {
 }
 
 func TestARelayRidesOutTheLossOfItsDatabase(t *testing.T) {
+	t.Parallel()
 	sqltest.EachPostgres(t, func(t *testing.T, d *sqltest.Database) {
 		behind, link := d.Proxied()
 		_, got := relayed(t, behind)

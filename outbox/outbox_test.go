@@ -17,6 +17,7 @@ import (
 )
 
 func TestMessagesAreDeliveredOnlyIfTheTransactionCommits(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		b, got := relayed(t, d)
 		require.NoError(t, b.hold(event("k", "rolled back")).Rollback(t.Context()))
@@ -28,6 +29,7 @@ func TestMessagesAreDeliveredOnlyIfTheTransactionCommits(t *testing.T) {
 }
 
 func TestEveryValidMessageArrivesUnchanged(t *testing.T) {
+	t.Parallel()
 	long := strings.Repeat("é", lanemq.MaxKeyBytes/2)
 	messages := []lanemq.Message{
 		{ID: "plain", SubKey: `'"; --`, Metadata: map[string]string{"a": "null", "": "<\x00\u2028>"}, Payload: []byte{0, 0xff}},
@@ -51,6 +53,7 @@ func TestEveryValidMessageArrivesUnchanged(t *testing.T) {
 }
 
 func TestAnInvalidMessageWritesNothing(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		b := open(t, d)
 		tx := d.Begin()
@@ -65,6 +68,7 @@ func TestAnInvalidMessageWritesNothing(t *testing.T) {
 }
 
 func TestAPlainInsertNeedsOnlyATopic(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		_, got := relayed(t, d)
 		id := uuid.NewString()
@@ -79,6 +83,7 @@ func TestAPlainInsertNeedsOnlyATopic(t *testing.T) {
 }
 
 func TestStatusReportsTheBacklogAndItsAge(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		b := open(t, d)
 		assert.Zero(t, b.status())
@@ -95,6 +100,7 @@ func TestStatusReportsTheBacklogAndItsAge(t *testing.T) {
 }
 
 func TestMigrationsCanBeAppliedByHand(t *testing.T) {
+	t.Parallel()
 	sqltest.Only(t, func(t *testing.T, d *sqltest.Database) {
 		cfg := outbox.Config{Schema: `my "odd" $1 {outbox}`, SkipMigrations: true}
 		_, err := outbox.NewSQL(t.Context(), d.SQL, cfg)
@@ -118,6 +124,7 @@ func TestMigrationsCanBeAppliedByHand(t *testing.T) {
 }
 
 func TestABadRelayConfigNamesItsField(t *testing.T) {
+	t.Parallel()
 	b, client := open(t, sqltest.New(t, sqltest.SQLite)), brokertest.NewClient(t, lanemq.Config{Addrs: []string{brokertest.FreeAddr(t)}})
 	for want, cfg := range map[string]outbox.RelayConfig{
 		"Client":       {},

@@ -19,6 +19,7 @@ import (
 )
 
 func TestARowThatIsTooLargeParksOnlyItsKey(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		b := open(t, d)
 		b.send(event("a", "0"))
@@ -55,6 +56,7 @@ func TestARowThatIsTooLargeParksOnlyItsKey(t *testing.T) {
 }
 
 func TestABarrierThatASpreadTopicRefusesParksNoOtherKey(t *testing.T) {
+	t.Parallel()
 	d, client := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{}).Client()
 	require.NoError(t, client.Admin().CreateTopic(t.Context(), topic, lanemq.TopicConfig{Partitions: 3, Spread: true}))
 	b, messages := open(t, d), numbered(topic, 20, keys(5)...)
@@ -81,6 +83,7 @@ func TestABarrierThatASpreadTopicRefusesParksNoOtherKey(t *testing.T) {
 }
 
 func TestARowThatTheSinkRefusesCanBeDropped(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		client := brokertest.Start(t, broker.Config{}).Client()
 		producer, got, b := newProducer(t, client), receive(t, client, topic), open(t, d)
@@ -110,6 +113,7 @@ func TestARowThatTheSinkRefusesCanBeDropped(t *testing.T) {
 }
 
 func TestAnInvalidRowNeverFailsItsNeighbours(t *testing.T) {
+	t.Parallel()
 	type invalid struct {
 		column string
 		value  any
@@ -152,6 +156,7 @@ func TestAnInvalidRowNeverFailsItsNeighbours(t *testing.T) {
 }
 
 func TestThousandsOfParkedRowsAreListedInPages(t *testing.T) {
+	t.Parallel()
 	sqltest.Only(t, func(t *testing.T, d *sqltest.Database) {
 		b, got := relayed(t, d)
 		d.Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2500)

@@ -23,6 +23,7 @@ const insertSeries = `INSERT INTO {outbox} (topic, key, payload)
 	SELECT $1, $2, i::text::bytea FROM generate_series($3::integer, $4::integer - 1) i`
 
 func TestALateCommitIsNotSkipped(t *testing.T) {
+	t.Parallel()
 	sqltest.EachPostgres(t, func(t *testing.T, d *sqltest.Database) {
 		b, got := relayed(t, d)
 		// The second has more rows than a page.
@@ -42,6 +43,7 @@ func TestALateCommitIsNotSkipped(t *testing.T) {
 // The relay is paging through a backlog when a row commits below its cursor,
 // and then another of the same key above it.
 func TestALateCommitInABacklogKeepsItsOrder(t *testing.T) {
+	t.Parallel()
 	d := sqltest.New(t, sqltest.Pgx)
 	b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
 	late := b.hold(event("late", "0"))
@@ -70,6 +72,7 @@ func TestALateCommitInABacklogKeepsItsOrder(t *testing.T) {
 }
 
 func TestAnOpenTransactionNeitherStopsNorSlowsTheScan(t *testing.T) {
+	t.Parallel()
 	const dead, rounds = 10_000, 40
 	for name, prepare := range map[string]string{"never analysed": "SELECT 1", "analysed when empty": "VACUUM ANALYZE {outbox}"} {
 		t.Run(name, func(t *testing.T) {
@@ -148,6 +151,7 @@ func expectVersions(t *testing.T, got *received, d *sqltest.Database, accounts [
 }
 
 func TestVersionsArriveInLockOrder(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		b, got := relayed(t, d)
 		emitVersions(t, b, d, keys(4), 200)
@@ -157,6 +161,7 @@ func TestVersionsArriveInLockOrder(t *testing.T) {
 
 // Cursors fall behind, go back and rejoin while transactions commit out of order.
 func TestOrderSurvivesASinkThatFailsAtRandom(t *testing.T) {
+	t.Parallel()
 	sqltest.Only(t, func(t *testing.T, d *sqltest.Database) {
 		b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
 		producer, dice := newProducer(t, client), map[string]*rand.Rand{topic: rand.New(rand.NewPCG(3, 0))}
@@ -184,6 +189,7 @@ func TestOrderSurvivesASinkThatFailsAtRandom(t *testing.T) {
 }
 
 func TestARowWithAnotherServersXIDIsFound(t *testing.T) {
+	t.Parallel()
 	d := sqltest.New(t, sqltest.Pgx)
 	b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
 	b.relay(outbox.WithRescan(outbox.RelayConfig{Client: client, Lease: time.Hour}, time.Millisecond))
@@ -194,6 +200,7 @@ func TestARowWithAnotherServersXIDIsFound(t *testing.T) {
 }
 
 func TestPollingDeliversWithoutWakeUps(t *testing.T) {
+	t.Parallel()
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		_, got := relayed(t, d)
 		elsewhere := open(t, d.Again(2))

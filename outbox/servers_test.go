@@ -26,6 +26,7 @@ func ownServer(t *testing.T) *sqltest.Database {
 // The relay lives through the move, with a cursor of the old server's, whose
 // transaction IDs are far ahead of the new one's.
 func TestRowsSurviveADumpAndRestoreIntoANewServer(t *testing.T) {
+	t.Parallel()
 	old, restored := ownServer(t), ownServer(t)
 	old.Exec("DO $$ BEGIN FOR i IN 1..50000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
 
@@ -66,6 +67,7 @@ func TestRowsSurviveADumpAndRestoreIntoANewServer(t *testing.T) {
 }
 
 func TestARowIsNotPublishedBeforeItIsReplicated(t *testing.T) {
+	t.Parallel()
 	d := ownServer(t)
 	b, client := open(t, d), brokertest.Start(t, broker.Config{}).Client()
 	b.relay(outbox.RelayConfig{Client: client, Lease: time.Hour})
@@ -111,6 +113,7 @@ func commitWaits(t *testing.T, d *sqltest.Database) (waited bool) {
 }
 
 func TestTheOutboxWorksBehindPgBouncer(t *testing.T) {
+	t.Parallel()
 	for i, mode := range testenv.PgBouncerExecModes() {
 		driver := []string{sqltest.Pgx, sqltest.Postgres}[i%2]
 		t.Run(mode+" "+driver, func(t *testing.T) {

@@ -73,7 +73,7 @@ func (f *databaseFlags) open(ctx context.Context, create bool) (database, error)
 
 func openSQLite(path string, create bool) (database, error) {
 	if path == "" {
-		return database{}, errors.New("--db names no file after sqlite:")
+		return database{}, errors.New("--db names no file; write sqlite:FILE")
 	}
 	if _, err := os.Stat(path); err != nil && !create {
 		return database{}, fmt.Errorf("--db: %w", err)
