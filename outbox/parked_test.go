@@ -129,6 +129,7 @@ func TestAnInvalidRowNeverFailsItsNeighbours(t *testing.T) {
 		{"metadata", `{"a": 1}`, "JSON object of strings"},
 		{"metadata", `{"a": null}`, `"a" is null`},
 		{"binary_metadata", []byte{0xff}, "for Outbox.Add alone"},
+		{"delay_seconds", 1.5, "delay_seconds"},
 		{"payload", make([]byte, 6<<20), "the row has 6291"},
 	}
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {

@@ -64,12 +64,12 @@ type row struct {
 func scanRow(result sqldb.Row) (*row, error) {
 	var (
 		r                        row
-		id                       string
+		id, delay, dueAt         string
 		metadata, binaryMetadata []byte
 		m                        = &r.message
 	)
 	err := result.Scan(&r.position, &r.size, &id, &m.Topic, &m.Key, &m.SubKey, &m.ID, &m.DedupID,
-		&metadata, &binaryMetadata, &m.Payload)
+		&metadata, &binaryMetadata, &m.Payload, &delay, &dueAt)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +80,8 @@ func scanRow(result sqldb.Row) (*row, error) {
 	m.ID, m.DedupID = cmp.Or(m.ID, id), cmp.Or(m.DedupID, id)
 	if id == "" {
 		r.invalid = invalidf("the column uuid is empty")
+	} else if delay != "" || dueAt != "" {
+		r.invalid = invalidf("the column delay_seconds or due_at is set, and this relay cannot delay a message")
 	} else if m.Metadata, r.invalid = decodeMetadata(metadata, binaryMetadata); r.invalid == nil {
 		r.invalid = m.Validate()
 	}

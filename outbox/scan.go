@@ -126,7 +126,8 @@ var readPage = sqldb.Statement{
 			+ coalesce(octet_length(binary_metadata), 0) + coalesce(octet_length(payload), 0) AS size
 		FROM page
 	)
-	SELECT position, size, uuid::text, %[4]s
+	SELECT position, size, uuid::text, %[4]s,
+		coalesce(delay_seconds::text, ''), coalesce(extract(epoch FROM due_at)::text, '')
 	FROM (SELECT *, sum(size::float8) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total FROM sized) o
 	WHERE total - size < %[5]d ORDER BY position`,
 		int64(math.MinInt64+1), wantedOnPostgres, pageRows, messageColumns, pageBytes),
@@ -138,7 +139,8 @@ var readPage = sqldb.Statement{
 		FROM {outbox} o WHERE $1 AND position > $2 AND (topic IN (SELECT value FROM json_each($3))) = $4 AND %[1]s
 		ORDER BY position LIMIT %[2]d
 	)
-	SELECT position, size, uuid, %[3]s
+	SELECT position, size, uuid, %[3]s,
+		ifnull(substr(delay_seconds, 1, 64), ''), ifnull(substr(due_at, 1, 64), '')
 	FROM (SELECT *, sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total FROM sized)
 	CROSS JOIN {outbox} USING (position)
 	WHERE total - size < %[4]d ORDER BY position`, notParked, pageRows, messageColumns, pageBytes),
