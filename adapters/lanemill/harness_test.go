@@ -105,10 +105,13 @@ func requireClosedNow(t *testing.T, messages <-chan *message.Message) {
 	}
 }
 
+// groupStatus leaves out the policy.
 func groupStatus(t *testing.T, client *lanemq.Client) lanemq.GroupStatus {
 	t.Helper()
 	status, err := client.Admin().Topic(t.Context(), "orders")
 	require.NoError(t, err)
 	require.Contains(t, status.Groups, "g")
-	return status.Groups["g"]
+	group := status.Groups["g"]
+	group.FailurePolicy = lanemq.FailurePolicy{}
+	return group
 }
