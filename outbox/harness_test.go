@@ -119,6 +119,15 @@ func (b box) awaitParked(count int) (rows []outbox.ParkedRow) {
 	return rows
 }
 
+// age makes some rows an hour older.
+func age(d *sqltest.Database, where string) {
+	hour := "interval '1 hour'"
+	if d.Driver == sqltest.SQLite {
+		hour = "3600"
+	}
+	d.Exec("UPDATE {outbox} SET created_at = created_at - " + hour + " WHERE " + where)
+}
+
 func event(key, payload string) lanemq.Message {
 	return lanemq.Message{Topic: topic, Key: key, Payload: []byte(payload)}
 }

@@ -91,8 +91,9 @@ func insertRows(count int) sqldb.Statement {
 // published, in this order, if and only if tx commits. If one is invalid, none
 // is written. After any error, roll tx back.
 //
-// A message's ID and DedupID default to its row's UUID. Transactions that take
-// the same row lock before they add to a key are delivered in commit order.
+// A message's ID and DedupID default to its row's UUID, and its Delay counts from
+// now. Transactions that take the same row lock before they add to a key are
+// delivered in commit order.
 func (o *Outbox[T]) Add(ctx context.Context, tx T, messages ...lanemq.Message) error {
 	joined, err := o.db.Join(tx)
 	if err != nil {

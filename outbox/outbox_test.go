@@ -88,11 +88,7 @@ func TestStatusReportsTheBacklogAndItsAge(t *testing.T) {
 		b := open(t, d)
 		assert.Zero(t, b.status())
 		b.send(numbered(topic, 3, "k")...)
-		hour := "interval '1 hour'"
-		if d.Driver == sqltest.SQLite {
-			hour = "3600"
-		}
-		d.Exec("UPDATE {outbox} SET created_at = created_at - " + hour + " WHERE position = 2")
+		age(d, "position = 2")
 		s := b.status()
 		assert.EqualValues(t, 3, s.Backlog)
 		assert.Equal(t, time.Hour, s.OldestAge.Truncate(time.Hour))

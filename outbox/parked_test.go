@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -129,14 +130,17 @@ func TestAnInvalidRowNeverFailsItsNeighbours(t *testing.T) {
 		{"metadata", `{"a": 1}`, "JSON object of strings"},
 		{"metadata", `{"a": null}`, `"a" is null`},
 		{"binary_metadata", []byte{0xff}, "for Outbox.Add alone"},
-		{"delay_seconds", 1.5, "delay_seconds"},
+		{"delay_seconds", 1e300, "366 days"},
 		{"payload", make([]byte, 6<<20), "the row has 6291"},
 	}
 	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
 		cases := slices.Clone(everywhere)
 		if d.Driver == sqltest.SQLite {
 			cases = append(cases, invalid{"key", []byte("a\x00\xff"), "UTF-8 without NUL"}, invalid{"metadata", 1.5, "JSON object"},
-				invalid{"metadata", []byte("{\"a\":\"\xff\"}"), "not UTF-8"}, invalid{"uuid", "", "uuid is empty"})
+				invalid{"metadata", []byte("{\"a\":\"\xff\"}"), "not UTF-8"}, invalid{"uuid", "", "uuid is empty"},
+				invalid{"due_at", "2030-01-01", "due_at"}, invalid{"delay_seconds", "soon", "delay_seconds"})
+		} else {
+			cases = append(cases, invalid{"due_at", "infinity", "due_at"}, invalid{"delay_seconds", math.NaN(), "delay_seconds"})
 		}
 		b := open(t, d)
 		for i, c := range cases {

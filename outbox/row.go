@@ -22,14 +22,15 @@ const (
 	rowOverheadBytes = 256
 )
 
-const insertColumns = "uuid, topic, key, sub_key, message_id, dedup_id, metadata, binary_metadata, payload"
+const insertColumns = "uuid, topic, key, sub_key, message_id, dedup_id, metadata, binary_metadata, payload, delay_seconds, due_at"
 
 // appendRow appends m's values for insertColumns.
-func appendRow(args []any, m *lanemq.Message, _ sqldb.Dialect) []any {
+func appendRow(args []any, m *lanemq.Message, dialect sqldb.Dialect) []any {
 	text, binary := encodeMetadata(m.Metadata)
+	delay, dueAt := encodeDue(m, dialect)
 	// UUIDv7s rise, so an inbox's index grows at its end.
 	return append(args, uuid.Must(uuid.NewV7()).String(), m.Topic, orNull(m.Key), orNull(m.SubKey),
-		orNull(m.ID), orNull(m.DedupID), orNull(text), binary, m.Payload)
+		orNull(m.ID), orNull(m.DedupID), orNull(text), binary, m.Payload, delay, dueAt)
 }
 
 func orNull(text string) sql.NullString { return sql.NullString{String: text, Valid: text != ""} }
@@ -66,10 +67,11 @@ func scanRow(result sqldb.Row) (*row, error) {
 		r                        row
 		id, delay, dueAt         string
 		metadata, binaryMetadata []byte
+		waited                   float64
 		m                        = &r.message
 	)
 	err := result.Scan(&r.position, &r.size, &id, &m.Topic, &m.Key, &m.SubKey, &m.ID, &m.DedupID,
-		&metadata, &binaryMetadata, &m.Payload, &delay, &dueAt)
+		&metadata, &binaryMetadata, &m.Payload, &delay, &dueAt, &waited)
 	if err != nil {
 		return nil, err
 	}
@@ -80,11 +82,10 @@ func scanRow(result sqldb.Row) (*row, error) {
 	m.ID, m.DedupID = cmp.Or(m.ID, id), cmp.Or(m.DedupID, id)
 	if id == "" {
 		r.invalid = invalidf("the column uuid is empty")
-	} else if delay != "" || dueAt != "" {
-		r.invalid = invalidf("the column delay_seconds or due_at is set, and this relay cannot delay a message")
 	} else if m.Metadata, r.invalid = decodeMetadata(metadata, binaryMetadata); r.invalid == nil {
-		r.invalid = m.Validate()
+		r.invalid = cmp.Or(decodeDue(m, delay, dueAt), m.Validate())
 	}
+	m.Delay = max(m.Delay-toAge(waited), 0)
 	m.Topic = wire.ShortTopic(m.Topic)
 	return &r, nil
 }

@@ -130,6 +130,7 @@ func TestTheOutboxWorksBehindPgBouncer(t *testing.T) {
 			d.Exec("INSERT INTO {outbox} (topic, key, metadata) VALUES ('orders', 'k', 'not JSON')")
 			m := event("k", "\x00\xff")
 			m.Metadata = map[string]string{"\xff": ""}
+			m.DueAt = time.Unix(1, 0)
 			b.send(m)
 			require.NoError(t, b.Drop(t.Context(), b.awaitParked(1)[0].Position))
 			got.expect("k", "\x00\xff")

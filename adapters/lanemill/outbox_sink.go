@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -27,7 +28,8 @@ type OutboxSinkConfig struct {
 
 // NewOutboxSink lets a relay publish to any Watermill publisher, at least once.
 // A topic's messages go one at a time, each after the one before has succeeded.
-// Their keys are in the metadata, as [MetadataKey] and [MetadataSubKey].
+// Their keys are in the metadata, as [MetadataKey] and [MetadataSubKey]. A
+// delayed message that is not due yet is parked.
 func NewOutboxSink(cfg OutboxSinkConfig) (outbox.Sink, error) {
 	if cfg.Publisher == nil {
 		return nil, invalidf("OutboxSinkConfig.Publisher is nil")
@@ -56,6 +58,9 @@ func (s outboxSink) Publish(ctx context.Context, messages ...lanemq.Message) ([]
 func (s outboxSink) publish(ctx context.Context, m lanemq.Message) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if m.Delay > 0 || m.DueAt.After(time.Now()) {
+		return invalidf("the message is not due yet, and a Watermill publisher cannot delay it")
 	}
 	m.Metadata = maps.Clone(m.Metadata)
 	msg := toWatermill(&lanemq.Delivery{Message: m})

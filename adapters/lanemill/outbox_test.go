@@ -223,6 +223,17 @@ func TestARelayPublishesToAnyWatermillPublisher(t *testing.T) {
 	expectPayloads(t, messages, "b2")
 }
 
+func TestAWatermillSinkPublishesNothingEarly(t *testing.T) {
+	sink, err := lanemill.NewOutboxSink(lanemill.OutboxSinkConfig{
+		Publisher: failingPublisher{fail: func(*message.Message) error { return errOnPurpose }},
+	})
+	require.NoError(t, err)
+	for _, m := range []lanemq.Message{{Delay: time.Hour}, {DueAt: time.Now().Add(time.Hour)}} {
+		_, err := sink.Publish(t.Context(), m)
+		assert.ErrorIs(t, err, lanemq.ErrInvalid)
+	}
+}
+
 func TestOutboxConfigsNameWhatTheyLack(t *testing.T) {
 	_, err := lanemill.NewOutboxPublisher(lanemill.OutboxPublisherConfig[pgx.Tx]{})
 	assert.ErrorContains(t, err, "OutboxPublisherConfig.Outbox")
