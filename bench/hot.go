@@ -189,6 +189,7 @@ func (n *notebook) tryHotKey(ctx context.Context, c contender, k hotKey) (p99 fl
 		p99 = quiet.percentile(99)
 		n.add(figure{name: t.name + quietP50, value: quiet.percentile(50), format: fine, atLeast: handled < waiting && late > 50})
 		n.add(figure{name: t.name + quietP99, value: p99, format: fine, atLeast: handled < waiting && late > 1})
+		n.add(figure{name: t.name + ", quiet keys' longest ms", value: quiet.percentile(100), format: fine, atLeast: handled < waiting && late > 1})
 		if waiting > 0 {
 			n.note(t.name+hotRate, float64(handled)/end.Sub(start).Seconds(), count, "")
 		}

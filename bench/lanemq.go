@@ -107,17 +107,19 @@ func withoutRouter(ctx context.Context, c *laneMQClient, handle func([]byte) err
 		return err
 	}
 	for range workers {
-		c.readers.Go(func() {
-			for msg := range messages {
-				if handle(msg.Payload) == nil {
-					msg.Ack()
-				} else {
-					msg.Nack()
-				}
-			}
-		})
+		c.readers.Go(func() { handleEach(messages, handle) })
 	}
 	return nil
+}
+
+func handleEach(messages <-chan *message.Message, handle func([]byte) error) {
+	for msg := range messages {
+		if handle(msg.Payload) == nil {
+			msg.Ack()
+		} else {
+			msg.Nack()
+		}
+	}
 }
 
 func (c *laneMQClient) close() error {

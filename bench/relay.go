@@ -132,9 +132,9 @@ func (n *notebook) tradeBesideOpenTransaction(ctx context.Context, s *shop, open
 			if _, err := tx.Exec(ctx, "INSERT INTO unrelated VALUES (1)"); err != nil {
 				return err
 			}
+			opened = time.Now()
 			// No more orders than there are writers can have begun before it.
 			before := s.committed.Load() + writers
-			opened = time.Now()
 			err := sleep(ctx, openFor)
 			until(ctx, patience, func() bool { return s.committed.Load() > before })
 			closed = time.Now()

@@ -58,19 +58,27 @@ func TestDedupMemoryIsReadFromNodeAndRedis(t *testing.T) {
 		"lanemq, IDs in Redis, node's peak MiB by 2,500 IDs", "lanemq, IDs in Redis, Redis bytes an ID")
 }
 
-func TestEachWayDeliversItsCommits(t *testing.T) {
-	all := commitWays
-	t.Cleanup(func() { commitWays = all })
-	commitWays = []way{noEvent, viaOutbox, viaTxn, viaForwarder(2)} // each starts a PostgreSQL
-	figures := runTiny(t, "-workloads=commit")
-	for _, w := range commitWays[1:] {
-		assertPositive(t, figures, w.name+", ratio to no event", w.name+", commit to handler at 500 a second, p99 ms")
-	}
-}
+func TestTheShopsStudies(t *testing.T) {
+	server, err := newPostgresServer(t.Context(), storeDir(t))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, server.remove()) })
+	shared := "-postgres=" + server.url()
 
-func TestRelayDrainsItsRows(t *testing.T) {
-	figures := runTiny(t, "-workloads=relay-drain")
-	assertPositive(t, figures, "500 rows, relayed a second", "500 rows, in the first tenth", "500 rows, in the last tenth")
+	t.Run("each way delivers its commits", func(t *testing.T) {
+		figures := runTiny(t, "-workloads=commit", shared)
+		for _, w := range commitWays[1:] {
+			assertPositive(t, figures, w.name+", ratio to no event", w.name+", commit to handler at 500 a second, p99 ms")
+		}
+	})
+	t.Run("the relay drains its rows", func(t *testing.T) {
+		figures := runTiny(t, "-workloads=relay-drain", shared)
+		assertPositive(t, figures, "500 rows, relayed a second", "500 rows, in the first tenth", "500 rows, in the last tenth")
+	})
+	t.Run("an open transaction stalls the Forwarder", func(t *testing.T) {
+		figures := runTiny(t, "-workloads=relay-open", shared)
+		assertPositive(t, figures, "outbox, open for 200ms, last tenth, lag, p99 ms", "Forwarder, tables=4, open for 25ms, first tenth, lag, p50 ms")
+		assert.Less(t, figures["Forwarder, tables=4, open for 25ms, % of its time's events handled in it"], 100.0)
+	})
 }
 
 func TestProgressGivesTheRateOfAnyStretch(t *testing.T) {
@@ -78,12 +86,6 @@ func TestProgressGivesTheRateOfAnyStretch(t *testing.T) {
 	assert.InDelta(t, 10, p.rate(0, 10), 1e-9)
 	assert.InDelta(t, 40, p.rate(90, 100), 1e-9)
 	assert.InDelta(t, 100/3.5, p.rate(0, 100), 1e-9)
-}
-
-func TestAnOpenTransactionStallsTheForwarder(t *testing.T) {
-	figures := runTiny(t, "-workloads=relay-open")
-	assertPositive(t, figures, "outbox, open for 200ms, last tenth, lag, p99 ms", "Forwarder, tables=4, open for 25ms, first tenth, lag, p50 ms")
-	assert.Less(t, figures["Forwarder, tables=4, open for 25ms, % of its time's events handled in it"], 100.0)
 }
 
 func TestHotIsPlottedForEachContender(t *testing.T) {
