@@ -37,9 +37,11 @@ type plotGroup struct {
 func (n *notebook) writePlot() error {
 	var groups []plotGroup
 	for _, k := range hotKeys {
-		g := plotGroup{title: count(float64(n.scaled(k.messages))) + " waiting, in strict order"}
+		g := plotGroup{title: "A hot key with " + count(float64(n.scaled(k.messages))) + " messages waiting"}
 		if k.subKeys > 0 {
-			g.title = fmt.Sprintf("%s waiting, %s sub-keys", count(float64(n.scaled(k.messages))), count(float64(k.subKeys)))
+			g.title += " in " + count(float64(k.subKeys)) + " sub-keys"
+		} else {
+			g.title += ", and no sub-keys"
 		}
 		for _, c := range n.contenders(k.subKeys > 0) {
 			label, _, _ := strings.Cut(c.title, ",")
@@ -102,7 +104,7 @@ func drawPlot(groups []plotGroup) string {
 		for power := float64(lowest); power <= highest; power++ {
 			x := latencyLeft + latency(math.Pow(10, power))
 			c.rule(x, y, bottom)
-			c.text(x, bottom+14, tick, timeLabel(math.Pow(10, power), func(v float64) string { return fmt.Sprintf("%.3g", v) }))
+			c.text(x, bottom+14, tick, timeLabel(math.Pow(10, power), func(v float64) string { return fmt.Sprintf("%.6g", v) }))
 		}
 		for rate := 0.0; rate <= top; rate += step {
 			x := rateLeft + rateWidth*rate/top
@@ -128,8 +130,8 @@ func drawPlot(groups []plotGroup) string {
 		}
 		y += 28
 	}
-	c.text(10, y+10, small, fmt.Sprintf("%d workers, %v a message, a new quiet key every %v. Peers hash onto %d partitions. ≥: still waiting when the run ended.",
-		workers, handlerTime, quietInterval, workers))
+	c.text(10, y+10, small, fmt.Sprintf("%d workers, %g ms a message, a new quiet key every %g ms. Peers hash onto %d partitions. ≥ is a lower bound: the run was cut short.",
+		workers, milliseconds(handlerTime), milliseconds(quietInterval), workers))
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%.0[2]f" viewBox="0 0 %[1]d %.0[2]f" role="img" `+
 		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%[3]s">`+
 		"\n<title>The latency of quiet keys and the rate of a hot key</title>\n%[4]s</svg>\n", plotWidth, y+22, inkColour, c.String())

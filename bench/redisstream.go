@@ -11,9 +11,10 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// serveRedisStreams gives a URL for an address.
+// serveRedisStreams gives a URL for an address. Like JetStream it acks before an
+// fsync: the library acks each message alone, and would wait for one each time.
 func serveRedisStreams(_ context.Context, at site) (addr string, stop func() error, err error) {
-	s, err := startRedis(at.Dir, "appendonly yes", "appendfsync always")
+	s, err := startRedis(at.Dir, "appendonly yes", "appendfsync everysec")
 	if err != nil {
 		return "", nil, err
 	}
@@ -51,7 +52,7 @@ type redisStreamClient struct {
 }
 
 // publish sends what the library's Publisher would, but in one pipeline: that
-// waits for an fsync after each message.
+// takes a round trip for each message.
 func (c *redisStreamClient) publish(ctx context.Context, events []event) error {
 	_, err := c.conn.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 		for _, e := range events {

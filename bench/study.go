@@ -19,6 +19,7 @@ var studies = []study{
 	{name: "retail", run: retail},
 	{name: "deep-key", run: deepKey},
 	{name: "deep-wide", run: deepWide},
+	{name: "delays", run: delays},
 }
 
 // study makes several trials, and notes their figures and the ratios between them.

@@ -122,6 +122,11 @@ func TestDeepWideSurvivesTheKill(t *testing.T) {
 	assertPositive(t, figures, name+", seconds from kill -9 to a delivery", name+", ratio to plain batch", name+", node's peak MiB since the restart")
 }
 
+func TestDelaysStayPendingBesideBatch(t *testing.T) {
+	figures := runTiny(t, "-workloads=delays")
+	assertPositive(t, figures, "lanemq, 500 pending, ratio to plain batch", "lanemq, 500 pending, node's peak MiB after batch")
+}
+
 func TestAFailedStudyIsLeftOutAndTheRestRun(t *testing.T) {
 	var out strings.Builder
 	missing := filepath.Join(t.TempDir(), "missing.jsonl")

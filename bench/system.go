@@ -19,7 +19,7 @@ var systems = []system{
 	clusterNode,
 	{name: "jetstream", title: "JetStream, no fsync", serve: serveJetStream, modes: jetStreamModes(writeThenAck)},
 	{name: "jetstream-async", title: "JetStream, acks before it writes", serve: serveJetStream, modes: jetStreamModes(ackThenWrite)},
-	{name: "redisstream", title: "watermill-redisstream, fsync", serve: serveRedisStreams, modes: redisStreamModes},
+	{name: "redisstream", title: "watermill-redisstream, fsync each second", serve: serveRedisStreams, modes: redisStreamModes},
 }
 
 // system is a broker with the client that drives it.
