@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,12 +20,16 @@ const (
 	windowCheckTimeout = 5 * time.Second
 )
 
+// postgresForm matches a URL or a keyword/value string. pgx would also take
+// "host:6379,password=x", as an unknown setting for a server on this machine.
+var postgresForm = regexp.MustCompile(`^(postgres(ql)?://|\s*[a-z_]+\s*=)`)
+
 // openWindow opens Config.Dedup's store. One that is down stops only the
 // messages that need it, so the node starts without.
 func openWindow(ctx context.Context, cfg Config) (opened window.Store, err error) {
 	if strings.HasPrefix(cfg.Dedup, "redis") {
 		opened, err = redis.New(cfg.Dedup, cfg.Logger)
-	} else if strings.HasPrefix(cfg.Dedup, "postgres") || !strings.Contains(cfg.Dedup, "://") && strings.Contains(cfg.Dedup, "=") {
+	} else if postgresForm.MatchString(cfg.Dedup) {
 		opened, err = postgres.New(cfg.Dedup, cfg.Schema, cfg.Logger)
 	} else {
 		err = errors.New("it must be a Redis or PostgreSQL URL, such as redis://HOST:6379")

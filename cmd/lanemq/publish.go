@@ -35,6 +35,10 @@ func publishCommand() *cobra.Command {
 			if format.subKeyField != "" && format.keyField == "" {
 				return errors.New("--sub-key-field needs --key-field")
 			}
+			// It may be an unset shell variable, and every copy would be stored.
+			if format.dedupField == "" && cmd.Flags().Changed("dedup-field") {
+				return errors.New("--dedup-field is empty; it must name a field")
+			}
 			format.topic = args[0]
 			return publish(cmd.Context(), broker, format, cmd.InOrStdin(), cmd.ErrOrStderr())
 		},
@@ -69,8 +73,11 @@ func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin i
 	defer stopReading()
 	err = p.publishAll(ctx, readInput(reading, stdin, format))
 	p.progress.stop()
+	if p.timedOut {
+		err = broker.explain(err)
+	}
 	if err != nil {
-		return fmt.Errorf("%w; %v", broker.explain(err), p.tally)
+		return fmt.Errorf("%w; %v", err, p.tally)
 	}
 	fmt.Fprintln(stderr, p.tally.counts())
 	return nil
@@ -83,6 +90,8 @@ type publisher struct {
 	timeout  time.Duration
 	progress *progress
 	tally    tally
+	// timedOut tells a silent broker from one that refused the last try.
+	timedOut bool
 }
 
 func (p *publisher) publishAll(ctx context.Context, in *input) error {
@@ -125,7 +134,7 @@ func (p *publisher) publishBatch(ctx context.Context, b batch) error {
 // duplicate. The producer rides out everything else.
 func (p *publisher) send(ctx context.Context, messages []lanemq.Message) []lanemq.Ack {
 	deadline := time.Now().Add(p.timeout)
-	acks, _ := p.producer.Publish(ctx, messages...) // each ack has its own error
+	acks := p.try(ctx, messages)
 	for failures := 1; ; failures++ {
 		var failed []int
 		var again []lanemq.Message
@@ -139,11 +148,18 @@ func (p *publisher) send(ctx context.Context, messages []lanemq.Message) []lanem
 		if len(failed) == 0 || !resendBackoff.Wait(ctx, failures) || time.Now().After(deadline) {
 			return acks
 		}
-		answers, _ := p.producer.Publish(ctx, again...)
+		answers := p.try(ctx, again)
 		for n, i := range failed {
 			acks[i] = answers[n]
 		}
 	}
+}
+
+func (p *publisher) try(ctx context.Context, messages []lanemq.Message) []lanemq.Ack {
+	start := time.Now()
+	acks, _ := p.producer.Publish(ctx, messages...) // each ack has its own error
+	p.timedOut = time.Since(start) >= p.timeout
+	return acks
 }
 
 // withGrace returns a context that ends some time after ctx does.

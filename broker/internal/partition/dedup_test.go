@@ -285,3 +285,16 @@ func TestDamagedDedupPageIsCorruptionAndNotAGap(t *testing.T) {
 		}
 	}
 }
+
+func TestAStoreThatIsNearIsStillCoveredAfterAnotherFullFrame(t *testing.T) {
+	r := newRig(t, func(cfg *partition.Config) { cfg.MaxBacklog, cfg.SegmentMessages = 1<<20, 1<<20 })
+	for n := 0; r.Near(r.ids.mark); n++ {
+		require.Less(t, n, 20, "memory has no bound")
+		_, refusal := r.Produce(id(0), withDedupIDs(uint64(n+1), n*wire.MaxFrameMessages, wire.MaxFrameMessages))
+		r.ok(refusal)
+		r.settle()
+		require.True(t, r.Covers(r.ids.mark))
+	}
+	r.indexAll()
+	require.True(t, r.Near(r.ids.mark))
+}

@@ -45,6 +45,14 @@ func (p *Partition) Covers(mark window.Mark) bool {
 	return d.base.Count <= from && from <= d.count() && (mark == window.Mark{} || mark == d.markAt(from))
 }
 
+// Near is Covers with room to spare, so that it still holds after the writes
+// that may come between a lookup and its use.
+func (p *Partition) Near(mark window.Mark) bool {
+	d := &p.dedup
+	from := d.from(mark)
+	return p.Covers(mark) && (from >= d.durable || d.count()-from <= maxRecentEntries/2)
+}
+
 // WantsIndexing reports whether the caller should call PlanIndexing.
 func (p *Partition) WantsIndexing() bool {
 	return p.dedup.indexed < p.dedup.durable || p.dedup.expiring

@@ -72,9 +72,10 @@ func (d *dedupLog) add(e window.Entry) {
 	d.recent = append(d.recent, logged{e, journal.After(d.markAt(d.count()), e).Checksum})
 }
 
+// find leaves out what has been freed, though its page may still be in memory.
 func (d *dedupLog) find(id window.ID) (window.Entry, bool) {
 	n, ok := d.latest[id]
-	if !ok {
+	if !ok || n < d.expired {
 		return window.Entry{}, false
 	}
 	return d.recent[n-d.base.Count].Entry, true

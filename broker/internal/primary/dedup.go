@@ -2,7 +2,11 @@ package primary
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/broker/internal/window"
@@ -17,6 +21,8 @@ const (
 	lookupTimeout = 2 * time.Second
 	// indexTimeout bounds each call that changes the dedup store.
 	indexTimeout = 10 * time.Second
+	// expireTimeout bounds one sweep. The next goes on where it stopped.
+	expireTimeout = time.Minute
 )
 
 var indexBackoff = backoff.Policy{Min: 10 * time.Millisecond, Max: 250 * time.Millisecond}
@@ -27,7 +33,10 @@ type indexer struct {
 	store     window.Store
 	partition window.Partition
 
-	running bool
+	running, expiring bool
+	// refusing means that the store's last change failed. A full store still
+	// answers lookups, so only a change can show that it has recovered.
+	refusing bool
 	// mark is the store's, unless unsure.
 	mark   window.Mark
 	unsure bool
@@ -37,34 +46,32 @@ type indexer struct {
 	caughtUp chan struct{}
 	// lookups counts those under way, by how much was indexed when they began.
 	lookups map[uint64]int
+
+	// turns, which needs no lock, bounds the IDs being looked up. A burst then
+	// queues here, where it neither runs into lookupTimeout nor starves the
+	// additions, and a busy store is not taken for a dead one.
+	turns     *semaphore.Weighted
+	makeTurns sync.Once
 }
 
 // lookUp fills l in. The caller calls done, under the lock, once it has used l.
+//
+// It outlasts the request's stream: a refusal is journaled as the request's
+// answer, so one for a broken connection would be given to the resend.
 func (p *Primary) lookUp(ctx context.Context, l *partition.Lookup) (done func()) {
+	ctx = context.WithoutCancel(ctx)
 	x, began := &p.indexer, uint64(0)
+	x.makeTurns.Do(func() { x.turns = semaphore.NewWeighted(window.MaxIDs) })
+	weight := int64(min(len(l.IDs), window.MaxIDs))
+	_ = x.turns.Acquire(ctx, weight) // Those ahead have deadlines, and ctx cannot end.
+	defer x.turns.Release(weight)
+	l.Err = wire.Unavailablef("the primary has ended")
 	p.tell(func() {
 		began, l.Err = p.state.Indexed(), x.problem
 		x.lookups[began]++
 	})
-	waiting, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	for l.Err == nil {
-		caughtUp, err := p.tryLookup(waiting, l)
-		if err == nil && caughtUp == nil {
-			break
-		}
-		if err == nil {
-			select {
-			case <-caughtUp:
-				continue
-			case <-p.done:
-			case <-waiting.Done():
-			}
-			l.Err = wire.Unavailablef("the dedup store is being filled again from the journal")
-		} else {
-			l.Err = wire.Unavailablef("the dedup store: %v", err)
-		}
-		if ctx.Err() == nil {
+	if l.Err == nil {
+		if l.Err = p.awaitLookup(ctx, l); l.Err != nil {
 			p.tell(func() { p.noteProblem(l.Err) })
 		}
 	}
@@ -75,14 +82,39 @@ func (p *Primary) lookUp(ctx context.Context, l *partition.Lookup) (done func())
 	}
 }
 
+// awaitLookup asks until the store's answer will do.
+func (p *Primary) awaitLookup(ctx context.Context, l *partition.Lookup) *wire.Error {
+	var late <-chan time.Time
+	for {
+		caughtUp, err := p.tryLookup(ctx, l)
+		switch {
+		case err != nil:
+			return errDedupStore(err)
+		case caughtUp == nil:
+			return nil
+		case late == nil:
+			late = time.After(lookupTimeout)
+		}
+		select {
+		case <-caughtUp:
+			continue
+		case <-p.done:
+		case <-late:
+		}
+		return wire.Unavailablef("the dedup store is being filled again from the journal")
+	}
+}
+
 // tryLookup returns a channel to wait for if the store's answer will not do.
 func (p *Primary) tryLookup(ctx context.Context, l *partition.Lookup) (caughtUp <-chan struct{}, err error) {
 	x := &p.indexer
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
 	if l.Mark, l.Found, err = x.store.Lookup(ctx, x.partition, l.IDs); err != nil {
 		return nil, err
 	}
 	p.tell(func() {
-		if p.state.Covers(l.Mark) {
+		if p.state.Near(l.Mark) {
 			return
 		}
 		if x.unsure = true; x.caughtUp == nil {
@@ -93,11 +125,18 @@ func (p *Primary) tryLookup(ctx context.Context, l *partition.Lookup) (caughtUp 
 	return caughtUp, nil
 }
 
+func errDedupStore(err error) *wire.Error {
+	return wire.Unavailablef("cannot tell whether it is a duplicate: %v", err)
+}
+
+func (p *Primary) dedupLogger() *slog.Logger {
+	return p.set.cfg.Logger.With("topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index)
+}
+
 func (p *Primary) noteProblem(problem *wire.Error) {
 	x := &p.indexer
 	if x.problem == nil && p.set.ctx.Err() == nil {
-		p.set.cfg.Logger.Warn("messages with a dedup ID are refused for now",
-			"topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index, "error", problem.GetReason())
+		p.dedupLogger().Warn("messages with a dedup ID are refused for now", "error", problem.GetReason())
 	}
 	x.problem, x.unsure = problem, true
 }
@@ -122,16 +161,30 @@ func (p *Primary) keepIndexed() {
 		if !ask && step == (partition.Indexing{}) {
 			return
 		}
-		mark, err = p.index(step, mark)
+		if step.ExpireBefore != 0 {
+			p.tell(func() { p.startExpiry(step.ExpireBefore) })
+			continue
+		}
+		if p.set.owner.Deleting(p.partition) {
+			// Nobody would free what is added after the leader has cleared the store.
+			p.tell(func() { x.unsure = true })
+			time.Sleep(indexBackoff.Min)
+			continue
+		}
+		mark, err = p.index(step)
 		p.tell(func() {
+			if !ask {
+				x.refusing = err != nil
+			}
 			if x.mark = mark; err != nil {
-				p.noteProblem(wire.Unavailablef("the dedup store: %v", err))
+				p.noteProblem(errDedupStore(err))
 			}
 		})
-		if failures++; err == nil {
-			failures = 0
-		} else {
+		if err != nil {
+			failures++
 			indexBackoff.Wait(p.set.ctx, failures)
+		} else if !ask {
+			failures = 0
 		}
 	}
 }
@@ -146,7 +199,10 @@ func (p *Primary) planIndexing(pages *partition.Pages) (step partition.Indexing,
 		mark = x.mark
 		step, err = p.state.PlanIndexing(mark, pages)
 		x.running = err != nil || step != partition.Indexing{}
-		if p.state.Covers(mark) {
+		if x.refusing = x.refusing && x.running; !x.refusing && p.state.Near(mark) {
+			if x.problem != nil {
+				p.dedupLogger().Info("messages with a dedup ID are accepted again")
+			}
 			if x.problem = nil; x.caughtUp != nil {
 				close(x.caughtUp)
 				x.caughtUp = nil
@@ -161,16 +217,34 @@ func (p *Primary) planIndexing(pages *partition.Pages) (step partition.Indexing,
 	return step, mark, ask, err
 }
 
-// index takes one step, and returns the store's mark after it.
-func (p *Primary) index(step partition.Indexing, mark window.Mark) (_ window.Mark, err error) {
+// startExpiry sweeps beside the additions, which cannot wait for the seconds
+// that it may take. One that is left out, or fails, is made up for by the next.
+func (p *Primary) startExpiry(before int64) {
+	x := &p.indexer
+	if x.expiring {
+		return
+	}
+	x.expiring = true
+	p.set.goroutines.Go(func() {
+		ctx, cancel := context.WithTimeout(p.set.ctx, expireTimeout)
+		defer cancel()
+		err := x.store.Expire(ctx, x.partition, before)
+		p.tell(func() {
+			if x.expiring = false; err != nil && ctx.Err() == nil && x.problem == nil {
+				p.dedupLogger().Warn("freeing expired dedup IDs failed", "error", err)
+			}
+		})
+	})
+}
+
+// index adds, clears or only asks, and returns the store's mark after that.
+func (p *Primary) index(step partition.Indexing) (mark window.Mark, err error) {
 	x := &p.indexer
 	ctx, cancel := context.WithTimeout(p.set.ctx, indexTimeout)
 	defer cancel()
 	switch {
 	case step.Add != nil:
 		return x.store.Add(ctx, x.partition, *step.Add)
-	case step.ExpireBefore != 0:
-		return mark, x.store.Expire(ctx, x.partition, step.ExpireBefore)
 	case step.Clear:
 		err = p.doDurably(ctx, func() *wire.Error {
 			p.state.Prove()
