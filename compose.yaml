@@ -13,9 +13,12 @@ x-node: &node
       GO_IMAGE: ${GO_IMAGE:-golang:1.26}
   environment:
     LANEMQ_STORE: postgres://lanemq@postgres/lanemq?sslmode=disable
+    LANEMQ_DEDUP: redis://redis
     PGPASSWORD: ${POSTGRES_PASSWORD:-lanemq}
   depends_on:
     postgres:
+      condition: service_healthy
+    redis:
       condition: service_healthy
   # A node exits if it cannot reach PostgreSQL when it starts.
   restart: unless-stopped
@@ -56,7 +59,7 @@ services:
       start_period: 1m
     restart: unless-stopped
 
-  # The nodes do not use it.
+  # The index of dedup IDs. It needs no volume: the nodes fill it again from PostgreSQL.
   redis:
     image: ${REDIS_IMAGE:-redis:7}
     command: ["redis-server", "--maxmemory-policy", "noeviction"]
