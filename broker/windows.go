@@ -27,11 +27,12 @@ var postgresForm = regexp.MustCompile(`^(postgres(ql)?://|\s*[a-z_]+\s*=)`)
 // openWindow opens Config.Dedup's store. One that is down stops only the
 // messages that need it, so the node starts without.
 func openWindow(ctx context.Context, cfg Config) (opened window.Store, err error) {
-	if strings.HasPrefix(cfg.Dedup, "redis") {
+	switch {
+	case strings.HasPrefix(cfg.Dedup, "redis"):
 		opened, err = redis.New(cfg.Dedup, cfg.Logger)
-	} else if postgresForm.MatchString(cfg.Dedup) {
+	case postgresForm.MatchString(cfg.Dedup):
 		opened, err = postgres.New(cfg.Dedup, cfg.Schema, cfg.Logger)
-	} else {
+	default:
 		err = errors.New("it must be a Redis or PostgreSQL URL, such as redis://HOST:6379")
 	}
 	if err != nil {

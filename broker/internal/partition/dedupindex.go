@@ -76,7 +76,8 @@ func (p *Partition) PlanIndexing(mark window.Mark, read *Pages) (Indexing, error
 	if !empty && (from <= d.expired || from > d.durable) {
 		return Indexing{Clear: true}, nil
 	}
-	at, entries := window.Mark{}, []window.Entry(nil)
+	var at window.Mark
+	var entries []window.Entry
 	switch first := from / pageEntries; {
 	case from >= d.base.Count:
 		at = d.markAt(from)
