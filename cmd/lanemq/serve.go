@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -56,6 +57,7 @@ func serveCommand() *cobra.Command {
 				return err
 			}
 			cfg.Logger = newLogger(cmd.ErrOrStderr())
+			redis.SetLogger(&redisLog{logger: cfg.Logger})
 			return serve(cmd.Context(), cfg, f.http)
 		},
 	}
