@@ -30,6 +30,7 @@ type consumeFlags struct {
 	topic, group       string
 	count, concurrency int
 	idle               time.Duration
+	settings           lanemq.GroupConfig
 }
 
 func consumeCommand() *cobra.Command {
@@ -38,7 +39,8 @@ func consumeCommand() *cobra.Command {
 		Use:   "consume TOPIC --group GROUP",
 		Short: "Print a group's messages, one payload a line",
 		Long: "Print a group's messages, one payload a line, and confirm each once it is printed.\n" +
-			"A new group starts at the earliest message. Without --count or --idle it runs until interrupted.",
+			"Without --count or --idle it runs until interrupted. --start counts only for a new group.\n" +
+			"A group that has a filter must be given the same --key-pattern and --filter.",
 		Example: "  lanemq consume orders --group audit --idle 2s > orders.jsonl",
 		Args:    oneTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -55,6 +57,7 @@ func consumeCommand() *cobra.Command {
 	flags.Var(newAmount(&f.count, 0), "count", "exit after this many messages")
 	flags.Var(newPeriod(&f.idle, 0), "idle", "exit after this long without a message")
 	flags.Var(newAmount(&f.concurrency, 1), "concurrency", "lanes to hold at once; above 1, keyless messages come in any order")
+	registerGroup(flags, &f.settings)
 	f.broker.register(flags)
 	return cmd
 }
@@ -75,7 +78,10 @@ func consume(ctx context.Context, f consumeFlags, stdout, stderr io.Writer) erro
 		consumeFlags: f, client: client, progress: progress,
 		printer: &printer{stdout: stdout, limit: int64(f.count), printed: &progress.count, finished: make(chan error, 1)},
 	}
-	if err := s.run(ctx); err != nil {
+	if err := s.run(ctx); errors.Is(err, lanemq.ErrExists) && progress.count.Load() == 0 {
+		// With no count after it, so that the flags to copy end the line.
+		return explainMismatch(ctx, target{admin: client.Admin(), topic: f.topic, name: f.group}, f.settings, err)
+	} else if err != nil {
 		return fmt.Errorf("%w; %s printed", f.broker.explain(err), messages(progress.count.Load()))
 	}
 	return nil
@@ -93,13 +99,14 @@ func (s *subscription) run(ctx context.Context) error {
 	answered := s.progress.waitForBroker()
 	consumer, err := s.client.Consume(ctx, lanemq.ConsumerConfig{
 		Topic: s.topic, Group: s.group, Concurrency: s.concurrency, Lease: consumeLease, Grace: interruptGrace,
+		Start: s.settings.Start, Filter: s.settings.Filter, Strict: s.settings.Strict,
 	}, s.printer.handle)
 	answered()
 	if err != nil {
 		if ctx.Err() != nil {
 			return errInterrupted
 		}
-		return err
+		return inFlagTerms(err)
 	}
 
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +30,43 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
+// Annotations on a flag that must not come from its variable, which may have
+// been set for another command.
+const (
+	variableIgnored = "variable-ignored"
+	variableRefused = "variable-refused"
+)
+
+// ignoreVariable is for a flag whose absence can only make a command do less.
+func ignoreVariable(flag *pflag.Flag) { annotate(flag, variableIgnored) }
+
+// refuseVariable is for the others. To ignore LANEMQ_KEY would pause a whole
+// group for someone who meant one key, so it is an error unless the flag is given.
+func refuseVariable(flag *pflag.Flag) { annotate(flag, variableRefused) }
+
+// typedOnly refuses the variables of all flags but some.
+func typedOnly(flags *pflag.FlagSet, except ...string) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if !slices.Contains(except, flag.Name) {
+			refuseVariable(flag)
+		}
+	})
+}
+
+func annotate(flag *pflag.Flag, name string) {
+	if flag.Annotations == nil {
+		flag.Annotations = map[string][]string{}
+	}
+	flag.Annotations[name] = nil
+}
+
 func setFromVariable(flags *pflag.FlagSet, flag *pflag.Flag, value string) error {
+	if _, ignored := flag.Annotations[variableIgnored]; ignored {
+		return nil
+	}
+	if _, refused := flag.Annotations[variableRefused]; refused {
+		return fmt.Errorf("this command takes --%s only from the command line; give the flag, or unset the variable", flag.Name)
+	}
 	if stores, ok := flag.Value.(*storeList); ok {
 		flag.Changed = true
 		return stores.setAll(value)

@@ -1,5 +1,5 @@
-// Command lanemq runs a LaneMQ node, manages topics, and publishes and consumes
-// lines of text.
+// Command lanemq runs a LaneMQ node, manages topics and groups, and publishes
+// and consumes lines of text.
 package main
 
 import (
@@ -29,12 +29,14 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		Use:   "lanemq",
 		Short: "A message broker whose messages are transactional and ordered by key",
 		Long: "LaneMQ is a message broker whose messages are transactional and ordered by key.\n\n" +
-			"Every flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD.",
+			"A flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD. Commands that change a\n" +
+			"running group take only --addr and --timeout from there.",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
 	}
 	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
+		lanesCommand(), groupCommand(), deadCommand(),
 		topicCommand(), domainCommand(), clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 )
 
 // table aligns rows under a heading. Its cells may hold any text.
@@ -38,15 +39,18 @@ func (t *table) print(w io.Writer, above ...string) error {
 	return aligned.Flush()
 }
 
-// inert escapes whatever a terminal would act on rather than show.
+// inert escapes whatever a terminal would act on rather than show, and bytes
+// that are not UTF-8.
 func inert(text string) string {
 	var shown strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
 			shown.WriteRune(r)
 		} else {
-			shown.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+			shown.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		}
+		text = text[size:]
 	}
 	return shown.String()
 }
