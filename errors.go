@@ -38,7 +38,8 @@ var (
 	// ErrExists means that the topic or group exists, with other settings.
 	ErrExists = errors.New("lanemq: already exists")
 	// ErrUndecided means that the topic has a half that is not decided. Start
-	// a producer of its group, so that a check-back can settle it.
+	// a producer of its group, so that a check-back can settle it. A publish gets
+	// it, together with ErrUnavailable, if such a half has its dedup ID.
 	ErrUndecided = errors.New("lanemq: undecided halves")
 	// ErrCorrupt means that the partition has stopped because its stored data
 	// fails its checks. Call an operator.

@@ -1,6 +1,7 @@
 package lanemq
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -98,6 +99,8 @@ func (o *outlet) exchange(f *frame) error {
 			}
 			duplicates, originals = duplicates[1:], originals[1:]
 			p.settle(it, nil)
+		case refusal.GetCode() == wire.Code_CODE_UNDECIDED:
+			p.settle(it, fmt.Errorf("%w: %w", ErrUnavailable, fromWire(refusal)))
 		case refusal.GetCode() == wire.Code_CODE_DUPLICATE:
 			original := Partition{Topic: o.target.topic, Index: o.target.index}
 			p.settle(it, &DuplicateError{Partition: original, Offset: refusal.GetOriginal(), reason: refusal.GetReason()})

@@ -62,3 +62,23 @@ func TestDedupIDOfAHalfThatWasRolledBackIsFree(t *testing.T) {
 		got.exactly("1", "paid")
 	})
 }
+
+func TestRepeatThatMeetsItsUndecidedOriginalIsRunAgain(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, d *sqltest.Database) {
+		b := brokertest.Start(t, neverAsks)
+		producer, err := b.Client().NewProducer(lanemq.ProducerConfig{Group: "other"})
+		require.NoError(t, err)
+		original, err := producer.NewTransaction(t.Context(), lanemq.Message{Topic: topic, Key: "k", DedupID: "paid"})
+		require.NoError(t, err)
+		require.NoError(t, producer.Prepare(t.Context(), original))
+		runs := 0
+		err = start(t, b.Client(), d, txn.Config{}).run(t.Context(), pay(topic, "paid").then(func(ctx context.Context, _ sqltest.Tx, _ *txn.Messages) error {
+			if runs++; runs == 2 {
+				return producer.Commit(ctx, original)
+			}
+			return nil
+		}))
+		require.ErrorIs(t, err, lanemq.ErrDuplicate)
+		assert.Equal(t, 2, runs)
+	})
+}

@@ -42,7 +42,8 @@ func rolledBack(cause error) error { return &failure{ErrRolledBack, cause} }
 func worthRetry(err error) bool {
 	f, ok := errors.AsType[*failure](err)
 	return ok && errors.Is(f.outcome, ErrRolledBack) &&
-		(sqldb.IsConflict(f.cause) || errors.Is(f.cause, errBrokerChanged) || errors.Is(f.cause, errTopicGone))
+		(sqldb.IsConflict(f.cause) || errors.Is(f.cause, errBrokerChanged) || errors.Is(f.cause, errTopicGone) ||
+			errors.Is(f.cause, lanemq.ErrUndecided))
 }
 
 // public gives a bad setting the identity that it has in package lanemq.

@@ -32,7 +32,8 @@ func Isolation(level sql.IsolationLevel) Option {
 }
 
 // Attempts sets how many times in all a transaction is run while it ends in a
-// serialization failure, a deadlock or SQLITE_BUSY. Default: 10.
+// serialization failure, a deadlock or SQLITE_BUSY, or meets an undecided half
+// with one of its dedup IDs. Default: 10.
 func Attempts(n int) Option {
 	return func(o *options) { o.attempts = n }
 }

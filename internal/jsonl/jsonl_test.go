@@ -126,6 +126,7 @@ func field(t *testing.T, value string) jsonl.Object {
 func TestText(t *testing.T) {
 	for value, want := range map[string]string{
 		`"a\u00e9"`: "aé", `12345678901234567890123`: "12345678901234567890123", `-1.50`: "-1.50", `1e3`: "1e3",
+		`"\ufffd\uD83D\ude00\\ud800"`: "\ufffd\U0001F600\\ud800",
 	} {
 		got, err := field(t, value).Text("f")
 		require.NoError(t, err)
@@ -133,6 +134,7 @@ func TestText(t *testing.T) {
 	}
 	for value, want := range map[string]string{
 		`null`: "is null", `""`: "is empty", `true`: "a string or a number", `{"g":1}`: "a string or a number",
+		`"a\ud800"`: "surrogate", `"\ude00\ud83d"`: "surrogate",
 	} {
 		_, err := field(t, value).Text("f")
 		require.ErrorContains(t, err, want)

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -51,11 +53,22 @@ func (o Object) Text(name string) (string, error) {
 	case raw[0] == '"':
 		var text string
 		err := json.Unmarshal(raw, &text)
+		// encoding/json would give U+FFFD for each, and so merge different keys.
+		if err == nil && strings.ContainsRune(text, utf8.RuneError) && hasLoneSurrogate(raw) {
+			return "", fmt.Errorf("field %q is %.40s, which has half of a surrogate pair", name, raw)
+		}
 		return text, err
 	case raw[0] == '-' || '0' <= raw[0] && raw[0] <= '9':
 		return string(raw), nil
 	}
 	return "", fmt.Errorf("field %q is %.40s; it must be a string or a number", name, raw)
+}
+
+// escapes matches a whole surrogate pair, half of one as a group, or any other escape.
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
+
+func hasLoneSurrogate(raw []byte) bool {
+	return slices.ContainsFunc(escapes.FindAllSubmatch(raw, -1), func(match [][]byte) bool { return match[1] != nil })
 }
 
 // Int returns a field that is a whole number, also when a spreadsheet has

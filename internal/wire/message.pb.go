@@ -46,7 +46,8 @@ const (
 	Code_CODE_CORRUPT Code = 9
 	// The topic exists, with other settings.
 	Code_CODE_EXISTS Code = 10
-	// The topic has a half that is not decided.
+	// The topic has a half that is not decided. For a message: that half has its
+	// dedup ID, so retry.
 	Code_CODE_UNDECIDED Code = 11
 	// A message of the half has the dedup ID of one that is stored.
 	Code_CODE_DUPLICATE Code = 12

@@ -115,7 +115,7 @@ func (s *screen) check(first int, views []wire.View) (original uint64, duplicate
 	return 0, nil, nil
 }
 
-var errUndecidedOriginal = wire.Unavailablef("a half with the same dedup ID is not decided yet")
+var errUndecidedOriginal = wire.Errorf(wire.Code_CODE_UNDECIDED, "a half with the same dedup ID is not decided yet")
 
 // admit notes the IDs of n messages that are being stored from the given offset
 // on. Those of a half are only reserved until it is decided.

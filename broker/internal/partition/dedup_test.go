@@ -167,7 +167,7 @@ func (h *dedupHistory) checkPlain(response *wire.ProduceResponse, first, count i
 	require.Equal(h.t, duplicates, response.GetDuplicates())
 	require.Equal(h.t, originals, response.GetOriginals())
 	for _, r := range response.GetRefusedMessages() {
-		require.Equal(h.t, wire.Code_CODE_UNAVAILABLE, r.GetError().GetCode())
+		require.Equal(h.t, wire.Code_CODE_UNDECIDED, r.GetError().GetCode())
 		refused -= int(r.GetCount())
 	}
 	require.Zero(h.t, refused)
@@ -181,7 +181,7 @@ func (h *dedupHistory) checkHalf(response *wire.ProduceResponse, first, count in
 			require.Equal(h.t, offset, response.GetRefusedMessages()[0].GetError().GetOriginal())
 			return
 		} else if h.reserved(n) {
-			require.Equal(h.t, wire.Code_CODE_UNAVAILABLE, response.GetRefusedMessages()[0].GetError().GetCode())
+			require.Equal(h.t, wire.Code_CODE_UNDECIDED, response.GetRefusedMessages()[0].GetError().GetCode())
 			return
 		}
 		ids[n] = h.next + uint64(n-first)
