@@ -23,7 +23,9 @@ const (
 
 var (
 	// ErrClaimed means that another worker still had the entry when the wait
-	// ended. The effect was not started. Try again, and do not confirm.
+	// ended. The effect was not started. Try again, and do not confirm. If nothing
+	// else went wrong, the error also matches [lanemq.ErrNotHandled], so a handler
+	// that returns it uses up no attempt.
 	ErrClaimed = errors.New("dedup: another worker has the claim")
 	// ErrClaimLost means that the claim could not be renewed in time, or went to
 	// another worker. The effect may have happened. Try again, and do not confirm.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/backoff"
 )
 
@@ -66,9 +67,14 @@ func (a *attempt) await(ctx context.Context) (done bool, result []byte, err erro
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return false, nil, fmt.Errorf("%w: %w", busy, err)
 		}
-		return false, nil, busy
+		return false, nil, notHandledError{busy}
 	}
 }
+
+// notHandledError has a consumer count no attempt. The Wait paces the retries.
+type notHandledError struct{ error }
+
+func (e notHandledError) Unwrap() []error { return []error{e.error, lanemq.ErrNotHandled} }
 
 // tryClaim refuses a grant that leaves too little time to renew it.
 func (a *attempt) tryClaim(ctx context.Context) (ClaimState, []byte, error) {

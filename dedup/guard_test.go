@@ -23,6 +23,7 @@ func TestGuardsSecondWorkerNeitherRunsNorConfirmsWhileTheFirstIsSlow(t *testing.
 		impatient := p.guard(t, dedup.GuardConfig{Wait: brief})
 		_, err := impatient.Do(t.Context(), payment, mustNotRun(t))
 		require.ErrorIs(t, err, dedup.ErrClaimed)
+		require.ErrorIs(t, err, lanemq.ErrNotHandled)
 
 		patient, waited := p.guard(t, dedup.GuardConfig{}), make(chan string, 1)
 		go func() {

@@ -16,10 +16,16 @@ type messageContextKey struct{}
 // sub-key, group and attempt. It is false unless the message came from a
 // [Subscriber]. The delivery shares the message's payload and metadata.
 func DeliveryFromContext(ctx context.Context) (*lanemq.Delivery, bool) {
-	if c, ok := ctx.Value(messageContextKey{}).(*messageContext); ok {
+	if c := receivedWith(ctx); c != nil {
 		return c.delivery, true
 	}
 	return nil, false
+}
+
+// receivedWith returns the Subscriber's context from which ctx derives, or nil.
+func receivedWith(ctx context.Context) *messageContext {
+	c, _ := ctx.Value(messageContextKey{}).(*messageContext)
+	return c
 }
 
 // publishContext returns the context that bounds a publish of msg.
@@ -31,30 +37,40 @@ func DeliveryFromContext(ctx context.Context) (*lanemq.Delivery, bool) {
 func publishContext(msg *message.Message) context.Context {
 	ctx := msg.Context()
 	if ctx.Err() != nil {
-		if received, ok := ctx.Value(messageContextKey{}).(*messageContext); ok {
+		if received := receivedWith(ctx); received != nil {
 			return received
 		}
 	}
 	return ctx
 }
 
-// messageContext ends with the lease, or when end is called.
+// messageContext ends with the lease, after its timeout, or when end is called.
 //
 // It is context.WithCancel(lease), put off until someone asks: every worker
 // shares the lease, and would otherwise take its lock twice for each message.
 type messageContext struct {
 	lease    context.Context
 	delivery *lanemq.Delivery
+	// timeout, if not zero, counts from when someone first asks.
+	timeout time.Duration
 
 	mu     sync.Mutex
 	ended  bool
 	child  context.Context
 	cancel context.CancelFunc
+	// failure is the reason for a Nack.
+	failure error
 }
 
-func (c *messageContext) Deadline() (time.Time, bool) { return c.lease.Deadline() }
-func (c *messageContext) Done() <-chan struct{}       { return c.cancellable().Done() }
-func (c *messageContext) Err() error                  { return c.cancellable().Err() }
+func (c *messageContext) Deadline() (time.Time, bool) {
+	if c.timeout > 0 {
+		return c.cancellable().Deadline()
+	}
+	return c.lease.Deadline()
+}
+
+func (c *messageContext) Done() <-chan struct{} { return c.cancellable().Done() }
+func (c *messageContext) Err() error            { return c.cancellable().Err() }
 
 func (c *messageContext) Value(key any) any {
 	if key == (messageContextKey{}) {
@@ -74,7 +90,11 @@ func (c *messageContext) cancellable() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.child == nil {
-		c.child, c.cancel = context.WithCancel(c.lease)
+		if c.timeout > 0 {
+			c.child, c.cancel = context.WithTimeout(c.lease, c.timeout)
+		} else {
+			c.child, c.cancel = context.WithCancel(c.lease)
+		}
 		if c.ended {
 			c.cancel()
 		}
@@ -89,4 +109,22 @@ func (c *messageContext) end() {
 	if c.cancel != nil {
 		c.cancel()
 	}
+}
+
+// setFailure does nothing if c is nil.
+func (c *messageContext) setFailure(err error) {
+	if c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.failure = err
+	}
+}
+
+func (c *messageContext) failureOr(fallback error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure != nil {
+		return c.failure
+	}
+	return fallback
 }

@@ -2,7 +2,9 @@ package lanemill
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/lanemq/lanemq"
@@ -18,6 +20,10 @@ const (
 	// topic's window. Handlers never see it, so a message that is requeued is stored.
 	MetadataDedupID = "lanemq_dedup_id"
 )
+
+// instructions are the names that are for the publisher. They are not stored as
+// metadata, so they cannot steer a message that is published again.
+var instructions = [...]string{MetadataKey, MetadataSubKey, MetadataDedupID, delay.DelayedForKey, delay.DelayedUntilKey}
 
 // sharedKey puts keyless messages in one lane. It is stored, so it cannot change.
 const sharedKey = "lanemq:keyless"
@@ -38,33 +44,39 @@ func (c converter) toLaneMQ(topic string, msg *message.Message) (lanemq.Message,
 	if msg == nil {
 		return lanemq.Message{}, invalidf("the message is nil")
 	}
-	dedupID, hasDedupID := msg.Metadata[MetadataDedupID]
-	key, hasKey := msg.Metadata[MetadataKey]
-	subKey, hasSubKey := msg.Metadata[MetadataSubKey]
-	if key == "" && subKey == "" && c.key != nil {
-		var err error
-		if key, subKey, err = c.key(topic, msg); err != nil {
+	m := lanemq.Message{Topic: topic, ID: msg.UUID, Metadata: msg.Metadata, Payload: msg.Payload}
+	var hasKey, hasSubKey, hasDedupID bool
+	m.Key, hasKey = msg.Metadata[MetadataKey]
+	m.SubKey, hasSubKey = msg.Metadata[MetadataSubKey]
+	m.DedupID, hasDedupID = msg.Metadata[MetadataDedupID]
+	_, hasDuration := msg.Metadata[delay.DelayedForKey]
+	_, hasTime := msg.Metadata[delay.DelayedUntilKey]
+	var err error
+	if hasDuration || hasTime {
+		if m.Delay, m.DueAt, err = delayOf(msg); err != nil {
+			return lanemq.Message{}, err
+		}
+	}
+	if m.Key == "" && m.SubKey == "" && c.key != nil {
+		if m.Key, m.SubKey, err = c.key(topic, msg); err != nil {
 			return lanemq.Message{}, fmt.Errorf("lanemill: the key of message %q: %w", msg.UUID, err)
 		}
 	}
 	// A sub-key without a key stays so, for the producer to refuse.
-	if key == "" && subKey == "" && !c.unordered {
-		key = sharedKey
+	if m.Key == "" && m.SubKey == "" && !c.unordered {
+		m.Key = sharedKey
 	}
-	metadata := msg.Metadata
-	if hasKey || hasSubKey || hasDedupID {
-		metadata = withoutKeys(metadata)
+	if hasKey || hasSubKey || hasDedupID || hasDuration || hasTime {
+		m.Metadata = withoutInstructions(msg.Metadata)
 	}
-	return lanemq.Message{
-		Topic: topic, ID: msg.UUID, Key: key, SubKey: subKey, DedupID: dedupID, Metadata: metadata, Payload: msg.Payload,
-	}, nil
+	return m, nil
 }
 
-// withoutKeys copies what else the metadata holds, so that keys and the dedup ID are stored once.
-func withoutKeys(metadata message.Metadata) message.Metadata {
+// withoutInstructions copies what else the metadata holds.
+func withoutInstructions(metadata message.Metadata) message.Metadata {
 	var rest message.Metadata
 	for name, value := range metadata {
-		if name == MetadataKey || name == MetadataSubKey || name == MetadataDedupID {
+		if slices.Contains(instructions[:], name) {
 			continue
 		}
 		if rest == nil {
@@ -84,10 +96,10 @@ func toWatermill(d *lanemq.Delivery) *message.Message {
 	if d.Metadata == nil {
 		d.Metadata = msg.Metadata
 	} else {
-		// Other clients may have set these names, which would steer a requeue.
-		delete(d.Metadata, MetadataKey)
-		delete(d.Metadata, MetadataSubKey)
-		delete(d.Metadata, MetadataDedupID)
+		// Other clients may have set these names, which would steer or delay a requeue.
+		for _, name := range instructions {
+			delete(d.Metadata, name)
+		}
 		msg.Metadata = d.Metadata
 	}
 	if d.Key != "" {

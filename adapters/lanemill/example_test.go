@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/adapters/lanemill"
 	"github.com/lanemq/lanemq/broker"
 )
@@ -89,6 +91,49 @@ func ExampleKeyFunc() {
 	msg.Ack()
 
 	// Output: map[lanemq_key:France lanemq_sub_key:536370]
+}
+
+// A batch is the next few messages of one lane. Partial keeps the work done before a failure.
+func ExampleSubscriber_RunBatches() {
+	addr, stop := embeddedBroker()
+	defer stop()
+
+	pub, err := lanemill.NewPublisher(lanemill.PublisherConfig{Addrs: []string{addr}}, nil)
+	exitOn(err)
+	defer pub.Close()
+	for _, amount := range []string{"10", "20", "thirty", "40"} {
+		msg := message.NewMessage(watermill.NewUUID(), []byte(amount))
+		msg.Metadata.Set(lanemill.MetadataKey, "account-7")
+		exitOn(pub.Publish("payments", msg))
+	}
+
+	sub, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{
+		Addrs: []string{addr}, ConsumerGroup: "ledger", OnLimit: lanemq.Dead,
+	}, nil)
+	exitOn(err)
+	defer sub.Close()
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	balance := 0
+	exitOn(sub.RunBatches(ctx, "payments", func(_ context.Context, messages []*message.Message) error {
+		fmt.Println("a batch of", len(messages))
+		for i, msg := range messages {
+			amount, err := strconv.Atoi(string(msg.Payload))
+			if err != nil {
+				return lanemq.Partial(i, lanemq.Permanent(err))
+			}
+			balance += amount
+		}
+		cancel()
+		return nil
+	}))
+	fmt.Println("balance:", balance)
+
+	// Output:
+	// a batch of 4
+	// a batch of 1
+	// balance: 70
 }
 
 // embeddedBroker stands in for lanemq serve.

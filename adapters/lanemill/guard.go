@@ -30,13 +30,18 @@ type GuardConfig struct {
 // and that can fail. So they are kept with the entry, and each later delivery
 // returns them again, with the same UUIDs, without running the handler.
 //
+// Errors reach the broker as with [ReportErrors]. A message that another worker
+// has claimed comes again with no attempt counted.
+//
 // Add Retry, PoisonQueue and whatever else swallows errors before it, so that
 // they run outside the claim.
 func GuardMiddleware(cfg GuardConfig) (message.HandlerMiddleware, error) {
 	if cfg.Guard == nil {
 		return nil, invalidf("GuardConfig.Guard is nil")
 	}
-	return func(next message.HandlerFunc) message.HandlerFunc { return guardHandler{cfg, next}.handle }, nil
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		return ReportErrors(guardHandler{cfg, next}.handle)
+	}, nil
 }
 
 type guardHandler struct {
@@ -52,13 +57,13 @@ func (h guardHandler) handle(msg *message.Message) ([]*message.Message, error) {
 	ctx := msg.Context()
 	var returned []*message.Message
 	kept, err := h.Guard.Do(ctx, entry, func(ctx context.Context) (_ []byte, err error) {
-		if returned, err = h.callNext(ctx, msg); err != nil {
+		if returned, err = callWithStandIn(ctx, h.next, msg); err != nil {
 			return nil, err
 		}
 		return encodeReturned(returned)
 	})
 	if errors.Is(err, dedup.ErrClaimed) || errors.Is(err, dedup.ErrClaimLost) {
-		msg.Nack() // Now, or a poison queue would confirm what another worker has.
+		Nack(msg, err) // Now, or a poison queue would confirm what another worker has.
 	}
 	switch {
 	case err != nil:
@@ -86,23 +91,6 @@ func (h guardHandler) entry(msg *message.Message) (entry dedup.Entry, err error)
 		}
 	}
 	return entry, nil
-}
-
-// callNext gives the handler a stand-in for msg. Its Ack then cannot confirm the
-// message before the entry is done, and a retry does not inherit a spent context.
-func (h guardHandler) callNext(ctx context.Context, msg *message.Message) ([]*message.Message, error) {
-	standIn := message.NewMessageWithContext(ctx, msg.UUID, msg.Payload)
-	standIn.Metadata = msg.Metadata
-	returned, err := h.next(standIn)
-	if err != nil {
-		return nil, err
-	}
-	select {
-	case <-standIn.Nacked():
-		return nil, errHandlerNacked
-	default:
-		return returned, nil
-	}
 }
 
 // keptMessage is stored, so its fields cannot be renamed. JSON would damage

@@ -168,6 +168,7 @@ func TestPoisonQueueCannotConfirmWhatAnotherWorkerHasClaimed(t *testing.T) {
 			nextFrom(t, poisoned)
 			nextFrom(t, poisoned) // It came again.
 			assert.Zero(t, runs.Load())
+			assert.Zero(t, groupStatus(t, r.client).Failing, "the wait used up an attempt")
 			return nil, errDeclined
 		})
 		require.ErrorIs(t, err, errDeclined)

@@ -2,17 +2,14 @@ package lanemill
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/lanemq/lanemq"
 )
-
-// errNacked stands in for the handler's error, which Watermill does not pass on.
-var errNacked = errors.New("nacked by a Watermill handler")
 
 // handover passes one consumer's deliveries to a Watermill channel.
 //
@@ -28,15 +25,22 @@ var errNacked = errors.New("nacked by a Watermill handler")
 // waits on nothing that the others share. To take a message back, another
 // goroutine marks it as returned and nacks it.
 type handover struct {
+	cfg       SubscriberConfig
 	out       chan *message.Message
 	callbacks sync.WaitGroup
+	// cutOff counts the messages that a stop has kept from being handled.
+	cutOff atomic.Int64
 
 	mu      sync.Mutex // guards the fields below, and sends on out
 	changed sync.Cond  // a stale message, the lease or the subscription has ended
 	stopped bool
-	leases  map[int]context.Context // the latest that a worker has brought, by partition
-	pending []*pending
-	stale   []*pending // those of pending that are from an earlier lease
+	// cancelled means that the grace period is over.
+	cancelled bool
+	strict    bool
+	sent      uint64                  // on out
+	leases    map[int]context.Context // the latest that a worker has brought, by partition
+	pending   []*pending
+	stale     []*pending // those of pending that are from an earlier lease
 }
 
 // pending is a message that waits for its Ack or Nack.
@@ -45,34 +49,41 @@ type pending struct {
 	msg         *message.Message
 	key, subKey string // as the broker has them
 	index       int    // in handover.pending
+	sequence    uint64 // handover.sent, after its own send
 	returned    bool
 }
 
-func newHandover(concurrency int) *handover {
-	h := &handover{out: make(chan *message.Message, concurrency), leases: map[int]context.Context{}}
+func newHandover(cfg SubscriberConfig) *handover {
+	h := &handover{cfg: cfg, out: make(chan *message.Message, cfg.Concurrency), leases: map[int]context.Context{}}
 	h.changed.L = &h.mu
 	return h
 }
 
 // handle is the consumer's handler.
 func (h *handover) handle(lease context.Context, d *lanemq.Delivery) error {
-	p := &pending{ctx: messageContext{lease: lease, delivery: d}, key: d.Key, subKey: d.SubKey}
+	p := &pending{ctx: messageContext{lease: lease, delivery: d, timeout: h.cfg.HandlerTimeout}, key: d.Key, subKey: d.SubKey}
 	p.msg = toWatermill(d)
 	p.msg.SetContext(&p.ctx)
 	if !h.offer(p) {
 		return lanemq.ErrNotHandled
 	}
 	var err error
-	select {
-	case <-p.msg.Acked():
-	case <-p.msg.Nacked():
-		err = errNacked
+	if h.cfg.HandlerTimeout > 0 {
+		err = h.awaitInTime(p)
+	} else {
+		err = p.await()
 	}
 	p.ctx.end()
-	if returned := h.remove(p); returned {
-		return lanemq.ErrNotHandled
+	return h.remove(p, err)
+}
+
+func (p *pending) await() error {
+	select {
+	case <-p.msg.Acked():
+		return nil
+	case <-p.msg.Nacked():
+		return p.ctx.failureOr(errNacked)
 	}
-	return err
 }
 
 // offer puts a message in the channel, unless its lease or the subscription has ended.
@@ -81,7 +92,11 @@ func (h *handover) offer(p *pending) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for {
-		if h.stopped || lease.Err() != nil {
+		if h.stopped {
+			h.cutOff.Add(1)
+			return false
+		}
+		if lease.Err() != nil {
 			return false
 		}
 		if partition := p.ctx.delivery.Partition; lease != h.leases[partition] {
@@ -91,23 +106,32 @@ func (h *handover) offer(p *pending) bool {
 			})
 			h.afterFunc(lease, h.recall)
 		}
-		if !slices.ContainsFunc(h.stale, p.orderedWith) {
+		if !slices.ContainsFunc(h.stale, func(q *pending) bool { return h.ordered(p, q) }) {
 			break
 		}
 		h.changed.Wait()
 	}
-	p.index = len(h.pending)
+	h.sent++
+	p.index, p.sequence = len(h.pending), h.sent
 	h.pending = append(h.pending, p)
 	h.out <- p.msg
 	return true
 }
 
-// orderedWith tells whether two messages share a lane, or one is the other's barrier.
-func (p *pending) orderedWith(q *pending) bool {
-	return p.key != "" && p.key == q.key && (p.subKey == q.subKey || p.subKey == "" || q.subKey == "")
+// ordered tells whether two messages share a lane, or one is the other's barrier.
+func (h *handover) ordered(p, q *pending) bool {
+	return p.key != "" && p.key == q.key && (h.strict || p.subKey == q.subKey || p.subKey == "" || q.subKey == "")
 }
 
-func (h *handover) remove(p *pending) (returned bool) {
+func (h *handover) setStrict(strict bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.strict = strict
+	h.changed.Broadcast()
+}
+
+// remove returns what the consumer is to hear of a message with the given answer.
+func (h *handover) remove(p *pending, answer error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	last := len(h.pending) - 1
@@ -118,7 +142,14 @@ func (h *handover) remove(p *pending) (returned bool) {
 		h.stale = slices.Delete(h.stale, i, i+1)
 		h.changed.Broadcast()
 	}
-	return p.returned
+	// A handler that we cancelled has not failed.
+	if answer == nil || !p.returned && !h.cancelled {
+		return answer
+	}
+	if h.stopped {
+		h.cutOff.Add(1)
+	}
+	return lanemq.ErrNotHandled
 }
 
 // recall takes back the messages that nobody has read from the channel.
@@ -143,13 +174,11 @@ func (h *handover) recall() {
 
 // takeBack reports whether it came before any Ack or Nack. handover.mu is held.
 func (p *pending) takeBack() bool {
-	select {
-	case <-p.msg.Nacked():
+	if isNacked(p.msg) {
 		return false
-	default:
-		p.returned = p.msg.Nack()
-		return p.returned
 	}
+	p.returned = p.msg.Nack()
+	return p.returned
 }
 
 // stop hands over no further message.
@@ -163,6 +192,7 @@ func (h *handover) stop() {
 func (h *handover) cancelContexts() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.cancelled = true
 	for _, p := range h.pending {
 		p.ctx.end()
 	}

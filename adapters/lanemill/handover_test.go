@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
@@ -24,7 +25,7 @@ func startWorker(lease context.Context, h *handover, key, subKey string) <-chan 
 
 func TestLostLeaseReturnsUnreadMessagesAndKeepsBusyWorkers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := newHandover(2)
+		h := newHandover(SubscriberConfig{Concurrency: 2})
 		defer h.close()
 		lease, lose := context.WithCancel(t.Context())
 		busy := startWorker(lease, h, "uk", "")
@@ -58,7 +59,7 @@ func TestStaleMessageHoldsBackOnlyWhatIsOrderedWithIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				h := newHandover(2)
+				h := newHandover(SubscriberConfig{Concurrency: 2})
 				defer h.close()
 				old, lose := context.WithCancel(t.Context())
 				startWorker(old, h, c.stale[0], c.stale[1])
@@ -78,9 +79,81 @@ func TestStaleMessageHoldsBackOnlyWhatIsOrderedWithIt(t *testing.T) {
 	}
 }
 
+func TestStaleMessageHoldsBackItsWholeKeyInAStrictGroup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(SubscriberConfig{Concurrency: 2})
+		defer h.close()
+		h.setStrict(true)
+		old, lose := context.WithCancel(t.Context())
+		startWorker(old, h, "uk", "1")
+		stale := <-h.out
+		lose()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+		next := startWorker(lease, h, "uk", "2")
+		assert.Empty(t, h.out)
+		stale.Nack()
+		(<-h.out).Ack()
+		assert.NoError(t, <-next)
+	})
+}
+
+func TestTimeoutCountsFromTheRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(SubscriberConfig{Concurrency: 1, HandlerTimeout: time.Minute})
+		defer h.close()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+		assert.ErrorIs(t, <-startWorker(lease, h, "uk", ""), lanemq.ErrNotHandled, "nobody read it")
+		assert.Empty(t, h.out)
+
+		late := startWorker(lease, h, "uk", "")
+		time.Sleep(50 * time.Second)
+		msg, read := <-h.out, time.Now()
+		<-msg.Context().Done()
+		assert.Equal(t, time.Minute, time.Since(read))
+		assert.ErrorIs(t, msg.Context().Err(), context.DeadlineExceeded)
+		msg.Ack()
+		assert.NoError(t, <-late)
+
+		hung := startWorker(lease, h, "uk", "")
+		msg = <-h.out
+		assert.EqualError(t, <-hung, "the handler passed its timeout of 1m0s")
+		assert.False(t, msg.Ack())
+	})
+}
+
+func TestAtMostOnceKeepsAnUnreadMessagePastTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(SubscriberConfig{Concurrency: 1, HandlerTimeout: time.Second, AtMostOnce: true})
+		defer h.close()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+		result := startWorker(lease, h, "uk", "")
+		time.Sleep(time.Minute)
+		(<-h.out).Ack()
+		assert.NoError(t, <-result)
+	})
+}
+
+func TestHandlerThatAStopCancelsHasNotFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(SubscriberConfig{Concurrency: 1})
+		defer h.close()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+		result := startWorker(lease, h, "uk", "")
+		msg := <-h.out
+		h.stop()
+		h.cancelContexts()
+		Nack(msg, msg.Context().Err())
+		assert.ErrorIs(t, <-result, lanemq.ErrNotHandled)
+	})
+}
+
 func TestStopFreesAWorkerThatWaitsBehindAStaleMessage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := newHandover(2)
+		h := newHandover(SubscriberConfig{Concurrency: 2})
 		defer h.close()
 		old, lose := context.WithCancel(t.Context())
 		stale := startWorker(old, h, "uk", "")
@@ -99,7 +172,7 @@ func TestStopFreesAWorkerThatWaitsBehindAStaleMessage(t *testing.T) {
 
 func TestMessageContextEndsWithItsAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := newHandover(1)
+		h := newHandover(SubscriberConfig{Concurrency: 1})
 		defer h.close()
 		lease, end := context.WithCancel(t.Context())
 		defer end()

@@ -2,7 +2,6 @@ package lanemill
 
 import (
 	"context"
-	"errors"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -11,8 +10,6 @@ import (
 	"github.com/lanemq/lanemq/outbox"
 	"github.com/lanemq/lanemq/txn"
 )
-
-var errHandlerNacked = errors.New("lanemill: the handler nacked the message")
 
 // InboxConfig configures an [InboxMiddleware]. T is pgx.Tx or *sql.Tx.
 type InboxConfig[T any] struct {
@@ -49,6 +46,8 @@ func TxFromContext[T any](ctx context.Context) (T, bool) {
 // lost. So the middleware sends them itself, within the transaction, to the
 // handler's publish topic. The handler's own publisher is not used.
 //
+// Errors reach the broker as with [ReportErrors].
+//
 // Add Retry, PoisonQueue and whatever else swallows errors before it, so that
 // they run outside the transaction.
 func InboxMiddleware[T any](cfg InboxConfig[T]) (message.HandlerMiddleware, error) {
@@ -61,7 +60,7 @@ func InboxMiddleware[T any](cfg InboxConfig[T]) (message.HandlerMiddleware, erro
 	returned := NewTxnPublisher(TxnPublisherConfig{Key: cfg.Key, Unordered: cfg.Unordered})
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		h := inboxHandler[T]{inbox: cfg.Inbox, producer: cfg.Producer, outbox: cfg.Outbox, returned: returned, next: next}
-		return func(msg *message.Message) ([]*message.Message, error) { return nil, h.handle(msg) }
+		return ReportErrors(func(msg *message.Message) ([]*message.Message, error) { return nil, h.handle(msg) })
 	}, nil
 }
 
@@ -91,19 +90,11 @@ func (h inboxHandler[T]) handle(msg *message.Message) error {
 	}, txn.Isolation(h.inbox.Isolation()))
 }
 
-// callNext gives the handler a stand-in for msg. Its Ack then cannot confirm the
-// message before the commit, and a retry does not inherit a spent context.
+// callNext calls the handler, and sends what it returns within tx.
 func (h inboxHandler[T]) callNext(ctx context.Context, tx T, out *txn.Messages, msg *message.Message) error {
-	standIn := message.NewMessageWithContext(ContextWithTx(ctx, tx), msg.UUID, msg.Payload)
-	standIn.Metadata = msg.Metadata
-	returned, err := h.next(standIn)
+	returned, err := callWithStandIn(ContextWithTx(ctx, tx), h.next, msg)
 	if err != nil {
 		return err
-	}
-	select {
-	case <-standIn.Nacked():
-		return errHandlerNacked
-	default:
 	}
 	topic := message.PublishTopicFromCtx(ctx)
 	switch {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/lanemq/lanemq"
@@ -24,12 +25,14 @@ type OutboxSinkConfig struct {
 	// take that message, whose row is then parked. Default: the message is tried
 	// again for ever, and its topic waits.
 	Refused func(error) bool
+	// HonoursDelay says that the publisher obeys Watermill's delay component.
+	// Default: a message that is not due yet is parked, since most would send it early.
+	HonoursDelay bool
 }
 
 // NewOutboxSink lets a relay publish to any Watermill publisher, at least once.
 // A topic's messages go one at a time, each after the one before has succeeded.
-// Their keys are in the metadata, as [MetadataKey] and [MetadataSubKey]. A
-// delayed message that is not due yet is parked.
+// Their keys are in the metadata, as [MetadataKey] and [MetadataSubKey].
 func NewOutboxSink(cfg OutboxSinkConfig) (outbox.Sink, error) {
 	if cfg.Publisher == nil {
 		return nil, invalidf("OutboxSinkConfig.Publisher is nil")
@@ -59,12 +62,15 @@ func (s outboxSink) publish(ctx context.Context, m lanemq.Message) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if m.Delay > 0 || m.DueAt.After(time.Now()) {
-		return invalidf("the message is not due yet, and a Watermill publisher cannot delay it")
-	}
 	m.Metadata = maps.Clone(m.Metadata)
 	msg := toWatermill(&lanemq.Delivery{Message: m})
 	msg.SetContext(ctx)
+	if left := max(m.Delay, time.Until(m.DueAt)); left > 0 {
+		if !s.cfg.HonoursDelay {
+			return invalidf("the message is not due yet, and OutboxSinkConfig.HonoursDelay is not set")
+		}
+		delay.Message(msg, delay.For(left))
+	}
 	err := s.cfg.Publisher.Publish(m.Topic, msg)
 	if err != nil && s.cfg.Refused != nil && s.cfg.Refused(err) {
 		return fmt.Errorf("%w: the publisher refuses it: %w", lanemq.ErrInvalid, err)

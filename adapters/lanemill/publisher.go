@@ -59,6 +59,9 @@ func NewPublisher(cfg PublisherConfig, logger watermill.LoggerAdapter) (*Publish
 // any of them ends; one that derives from a [Subscriber]'s and has ended before
 // the call gives way to the Subscriber's own.
 //
+// A message with the metadata of Watermill's delay component is kept back until
+// it is due, and arrives without that metadata.
+//
 // Its errors are those of [lanemq.Producer.Publish].
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	// The usual call has one message, which then stays on the stack.

@@ -1,9 +1,9 @@
 package lanemill
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -14,37 +14,8 @@ import (
 	"github.com/lanemq/lanemq"
 )
 
-const (
-	defaultConcurrency = 16
-	maxConcurrency     = 4096
-	defaultGrace       = 10 * time.Second
-	// maxUnwind bounds the wait for handlers to notice a cancelled context.
-	maxUnwind = time.Second
-)
-
-// SubscriberConfig configures a [Subscriber]. ConsumerGroup is required.
-type SubscriberConfig struct {
-	// Addrs are the broker's HOST:PORT addresses. Default: [lanemq.DefaultAddr].
-	Addrs []string
-	// Timeout bounds joining a group, and the wait for the last confirms when
-	// a subscription stops. Default: 30 s.
-	Timeout time.Duration
-	// ConsumerGroup names the subscribers that share a topic's messages. Each
-	// group gets every message; a new one starts at the earliest that is retained.
-	ConsumerGroup string
-	// Concurrency is how many messages of one subscription may wait for an Ack
-	// or a Nack, each from a different lane. Default: 16. At most 4,096.
-	Concurrency int
-	// Lease is how long a dead subscriber holds its lanes up. It renews however
-	// long a handler runs. Default: 5 s. From 200 ms to 1 minute.
-	Lease time.Duration
-	// MinBackoff and MaxBackoff bound the wait before a nacked message comes
-	// again, which doubles with each attempt. Defaults: 100 ms and 30 s.
-	MinBackoff, MaxBackoff time.Duration
-	// Grace is how long handlers get to finish when a subscription stops,
-	// before their messages' contexts are cancelled. Default: 10 s.
-	Grace time.Duration
-}
+// maxUnwind bounds the wait for handlers to notice a cancelled context.
+const maxUnwind = time.Second
 
 // Subscriber is a Watermill subscriber. It is safe for concurrent use.
 type Subscriber struct {
@@ -71,15 +42,9 @@ var (
 // NewSubscriber returns a subscriber, which connects on first use. The logger
 // may be nil.
 func NewSubscriber(cfg SubscriberConfig, logger watermill.LoggerAdapter) (*Subscriber, error) {
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
-	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
-	switch {
-	case cfg.ConsumerGroup == "":
-		return nil, invalidf("SubscriberConfig.ConsumerGroup is empty; name the group that shares the topic's messages")
-	case cfg.Concurrency < 1 || cfg.Concurrency > maxConcurrency:
-		return nil, invalidf("SubscriberConfig.Concurrency is %d; it must be from 1 to %d", cfg.Concurrency, maxConcurrency)
-	case cfg.Grace < 0:
-		return nil, invalidf("SubscriberConfig.Grace is negative")
+	cfg, err := cfg.checked()
+	if err != nil {
+		return nil, err
 	}
 	log := newLogger(logger)
 	client, err := lanemq.NewClient(lanemq.Config{Addrs: cfg.Addrs, Timeout: cfg.Timeout, Logger: log})
@@ -91,27 +56,13 @@ func NewSubscriber(cfg SubscriberConfig, logger watermill.LoggerAdapter) (*Subsc
 	return s, nil
 }
 
-func (s *Subscriber) consumerConfig(topic string) lanemq.ConsumerConfig {
-	return lanemq.ConsumerConfig{
-		Topic: topic, Group: s.cfg.ConsumerGroup, Concurrency: s.cfg.Concurrency,
-		Lease: s.cfg.Lease, MinBackoff: s.cfg.MinBackoff, MaxBackoff: s.cfg.MaxBackoff,
-		// drain keeps the grace period, so the consumer's must outlast it.
-		Grace: max(s.cfg.Grace, s.cfg.Grace+2*maxUnwind),
-	}
-}
-
 // SubscribeInitialize creates the group, so that the topic keeps its messages
 // for it until it has confirmed them.
 func (s *Subscriber) SubscribeInitialize(topic string) error {
-	cfg := s.consumerConfig(topic)
-	cfg.Concurrency = 1
-	consumer, err := s.client.Consume(s.open, cfg, func(context.Context, *lanemq.Delivery) error {
-		return lanemq.ErrNotHandled
-	})
-	if err != nil {
+	if err := s.client.Admin().Group(topic, s.cfg.ConsumerGroup).Create(s.open, s.cfg.group()); err != nil {
 		return s.joinError(err)
 	}
-	return consumer.Close()
+	return nil
 }
 
 // Subscribe joins the group, and returns once the broker has accepted it.
@@ -119,7 +70,7 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 // Every message must get an Ack or a Nack, even if its context has ended: its
 // lane waits until then. That context carries ctx's values and the delivery
 // (see [DeliveryFromContext]). It ends after the Ack or Nack, when the lease is
-// lost, or when the grace period is over.
+// lost, at HandlerTimeout, or when the grace period is over.
 //
 // Cancelling ctx stops the subscription as [Subscriber.Close] does. The channel
 // also closes, with an error logged, if the broker refuses the group for good.
@@ -127,11 +78,19 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if !s.enter() {
 		return nil, lanemq.ErrClosed
 	}
-	h := newHandover(s.cfg.Concurrency)
+	h := newHandover(s.cfg)
+	h.setStrict(true) // until we know
 	ctx, cancel := context.WithCancel(ctx)
 	unhook := context.AfterFunc(s.open, cancel)
 	// If ctx ends as it joins, Consume waits for messages that nobody will read.
-	h.afterFunc(ctx, h.stop)
+	joinEnded := make(chan struct{})
+	h.afterFunc(ctx, func() {
+		select {
+		case <-joinEnded:
+		case <-time.After(maxUnwind):
+			h.stop()
+		}
+	})
 	leave := func() {
 		unhook()
 		cancel()
@@ -139,13 +98,18 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.subscriptions.Done()
 	}
 
-	consumer, err := s.client.Consume(ctx, s.consumerConfig(topic), h.handle)
+	cfg := s.cfg.consumer(topic)
+	// The handover keeps the timeout. drain keeps the grace period, so the consumer's must outlast it.
+	cfg.HandlerTimeout, cfg.Grace = 0, max(cfg.Grace, cfg.Grace+2*maxUnwind)
+	consumer, err := s.client.Consume(ctx, cfg, h.handle)
+	close(joinEnded)
 	if err != nil {
 		leave()
 		return nil, s.joinError(err)
 	}
 	go func() {
 		defer leave()
+		h.setStrict(s.mayBeStrict(ctx, topic))
 		select {
 		case <-ctx.Done():
 		case <-consumer.Done():
@@ -157,6 +121,15 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		}
 	}()
 	return h.out, nil
+}
+
+// mayBeStrict asks the broker, because a subscriber can join a strict group without saying so.
+func (s *Subscriber) mayBeStrict(ctx context.Context, topic string) bool {
+	if s.cfg.Strict {
+		return true
+	}
+	status, err := s.client.Admin().Topic(ctx, topic)
+	return err != nil || status.Groups[s.cfg.ConsumerGroup].Strict
 }
 
 // enter counts a subscription in, unless Close has begun.
@@ -181,7 +154,10 @@ func (s *Subscriber) joinError(err error) error {
 // channel may walk away from a message, so in the end it is taken back.
 func (s *Subscriber) drain(consumer *lanemq.Consumer, h *handover, log *slog.Logger) error {
 	consumer.Stop()
-	h.stop()
+	// At most once, the consumer still brings what it has confirmed.
+	if !s.cfg.AtMostOnce {
+		h.stop()
+	}
 	wait := func(limit time.Duration) {
 		select {
 		case <-consumer.Done():
@@ -189,12 +165,17 @@ func (s *Subscriber) drain(consumer *lanemq.Consumer, h *handover, log *slog.Log
 		}
 	}
 	wait(s.cfg.Grace)
+	h.stop()
 	h.cancelContexts()
 	wait(min(s.cfg.Grace, maxUnwind))
-	if n := h.abandon(); n > 0 {
+	if n := h.abandon(); n > 0 && !s.cfg.AtMostOnce {
 		log.Warn("messages got no Ack or Nack in the grace period, and go back to the group", "messages", n)
 	}
-	return consumer.Close()
+	err := consumer.Close()
+	if n := h.cutOff.Load(); n > 0 && s.cfg.AtMostOnce {
+		err = errors.Join(err, fmt.Errorf("lanemill: group %s lost %d messages, delivered at most once, that got no Ack in the grace period", s.cfg.ConsumerGroup, n))
+	}
+	return err
 }
 
 func (s *Subscriber) noteForClose(err error) {
@@ -207,10 +188,10 @@ func (s *Subscriber) noteForClose(err error) {
 }
 
 // Close stops every subscription. Messages still in a channel go back to the
-// group at once, and those that were received get the grace period for their
-// Ack. When it returns the channels are closed, and nil means that their last
-// confirms are on disk. It also returns the first error of the subscriptions
-// that ended earlier. It may be called again, and concurrently.
+// group at once, unless they are confirmed already by AtMostOnce. The others get
+// the grace period for their Ack. When it returns the channels are closed, and nil
+// means that their last confirms are on disk. It also returns the first error of
+// the subscriptions that ended earlier. It may be called again, and concurrently.
 func (s *Subscriber) Close() error {
 	s.closeOnce.Do(func() {
 		s.mu.Lock()

@@ -20,10 +20,11 @@ import (
 func TestBadSubscriberConfigNamesTheField(t *testing.T) {
 	addr := brokertest.Start(t, broker.Config{}).Addr()
 	for field, cfg := range map[string]lanemill.SubscriberConfig{
-		"ConsumerGroup": {},
-		"Concurrency":   {ConsumerGroup: "g", Concurrency: -1},
-		"Grace":         {ConsumerGroup: "g", Grace: -1},
-		"Timeout":       {ConsumerGroup: "g", Timeout: -1},
+		"ConsumerGroup":  {},
+		"Concurrency":    {ConsumerGroup: "g", Concurrency: -1},
+		"Grace":          {ConsumerGroup: "g", Grace: -1},
+		"HandlerTimeout": {ConsumerGroup: "g", HandlerTimeout: -1},
+		"Timeout":        {ConsumerGroup: "g", Timeout: -1},
 	} {
 		cfg.Addrs = []string{addr}
 		_, err := lanemill.NewSubscriber(cfg, nil)
@@ -32,6 +33,7 @@ func TestBadSubscriberConfigNamesTheField(t *testing.T) {
 	}
 	for field, cfg := range map[string]lanemill.SubscriberConfig{
 		"group":      {ConsumerGroup: "two words"},
+		"OnLimit":    {OnLimit: "drop"},
 		"Lease":      {Lease: time.Nanosecond},
 		"MinBackoff": {MinBackoff: time.Minute, MaxBackoff: time.Second},
 	} {
