@@ -15,6 +15,10 @@ import (
 
 func TestMain(m *testing.M) {
 	serveIfAsked()
+	// Under -race each broker would sleep for a second as it exits.
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
+		panic(err)
+	}
 	goleak.VerifyTestMain(m)
 }
 
