@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/adapters/lanemill"
 	"github.com/lanemq/lanemq/dedup"
 )
@@ -24,6 +25,9 @@ type service struct {
 	db       *sql.DB
 	tables   string
 	handlers []cqrs.GroupEventHandler
+	filter   lanemq.Filter
+	// idempotent handlers need no inbox.
+	idempotent bool
 }
 
 // inTx hands a handler the inbox's transaction. What it writes there takes
@@ -64,8 +68,12 @@ type handlers struct {
 func startHandlers(ctx context.Context, s *shop) (*handlers, error) {
 	h := &handlers{}
 	for _, svc := range []service{
-		{"stock", s.dbs.stock, stockTables, []cqrs.GroupEventHandler{inTx(pickLine), inTx(shipOrder)}},
-		{"billing", s.dbs.billing, billingTables, []cqrs.GroupEventHandler{inTx(openInvoice), inTx(sendInvoice)}},
+		{group: "stock", db: s.dbs.stock, tables: stockTables, handlers: []cqrs.GroupEventHandler{inTx(pickLine), inTx(shipOrder)}},
+		{group: "billing", db: s.dbs.billing, tables: billingTables, handlers: []cqrs.GroupEventHandler{inTx(openInvoice), inTx(sendInvoice)}},
+		{
+			group: "orders", db: s.dbs.orders, tables: orderTables, handlers: []cqrs.GroupEventHandler{cancelIfUnpaid(s.dbs.orders)},
+			filter: lanemq.Filter{Expression: `metadata.name == "PaymentDue"`}, idempotent: true,
+		},
 	} {
 		if err := h.start(ctx, s, svc); err != nil {
 			return nil, errors.Join(fmt.Errorf("starting %s: %w", svc.group, err), h.close())
@@ -78,17 +86,8 @@ func (h *handlers) start(ctx context.Context, s *shop, svc service) error {
 	if _, err := svc.db.ExecContext(ctx, svc.tables); err != nil {
 		return err
 	}
-	inbox, err := dedup.NewSQLInbox(ctx, svc.db, dedup.InboxConfig{Schema: s.dbs.schema, Logger: s.log})
-	if err != nil {
-		return err
-	}
-	h.closers.add(inbox.Close)
-	once, err := lanemill.InboxMiddleware(lanemill.InboxConfig[*sql.Tx]{Inbox: inbox})
-	if err != nil {
-		return err
-	}
 	subscriber, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{
-		Addrs: []string{s.brokerAddr}, ConsumerGroup: svc.group, Concurrency: concurrency,
+		Addrs: []string{s.brokerAddr}, ConsumerGroup: svc.group, Concurrency: concurrency, Filter: svc.filter,
 		// Short, so that a run which has lost its broker does not wait for it again to close.
 		Timeout: s.patience / 6,
 	}, nil)
@@ -102,8 +101,14 @@ func (h *handlers) start(ctx context.Context, s *shop, svc service) error {
 	if err != nil {
 		return err
 	}
-	// In a real service: router.AddMiddleware(onlyFor(svc.handlers), once).
-	router.AddMiddleware(onlyFor(svc.handlers), h.keepFailure, s.faults.around(once))
+	router.AddMiddleware(onlyFor(svc.handlers), h.keepFailure, lanemill.ReportErrors)
+	if !svc.idempotent {
+		once, err := h.openInbox(ctx, s, svc.db)
+		if err != nil {
+			return err
+		}
+		router.AddMiddleware(s.faults.around(once)) // In a real service: once.
+	}
 
 	// One subscription for all kinds of event keeps them in order with each other.
 	processor, err := cqrs.NewEventGroupProcessorWithConfig(router, cqrs.EventGroupProcessorConfig{
@@ -122,6 +127,15 @@ func (h *handlers) start(ctx context.Context, s *shop, svc service) error {
 		return err
 	}
 	return h.run(ctx, router)
+}
+
+func (h *handlers) openInbox(ctx context.Context, s *shop, db *sql.DB) (message.HandlerMiddleware, error) {
+	inbox, err := dedup.NewSQLInbox(ctx, db, dedup.InboxConfig{Schema: s.dbs.schema, Logger: s.log})
+	if err != nil {
+		return nil, err
+	}
+	h.closers.add(inbox.Close)
+	return lanemill.InboxMiddleware(lanemill.InboxConfig[*sql.Tx]{Inbox: inbox})
 }
 
 // run returns once the router has joined its group.

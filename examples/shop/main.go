@@ -1,11 +1,12 @@
 // Command shop is an order service and two Watermill services, stock and
 // billing, joined by LaneMQ. It places orders while things go wrong on purpose,
-// and then checks that every order line took effect once, in order.
+// and then checks that every order line took effect once, in order, and that
+// a delayed message cancelled every order that was not paid for.
 //
 //	go run ./examples/shop [--orders FILE.jsonl] [--db POSTGRES_URL] [--broker HOST:PORT] [--via txn|outbox]
 //
 // The code to copy is in orderservice.go, viatxn.go or viaoutbox.go,
-// handlers.go, stock.go and billing.go.
+// payment.go, handlers.go, stock.go and billing.go.
 package main
 
 import (

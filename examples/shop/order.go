@@ -50,8 +50,13 @@ type LineOrdered struct {
 	Pence    int64  `json:"pence"`
 }
 
-// OrderClosed is an order's last event.
+// OrderClosed follows an order's last line.
 type OrderClosed struct {
 	Lane
 	Lines int `json:"lines"`
+}
+
+// PaymentDue is sent with the order, and arrives when its time to pay is up.
+type PaymentDue struct {
+	Lane
 }

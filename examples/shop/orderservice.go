@@ -4,8 +4,10 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
 
@@ -14,12 +16,15 @@ import (
 
 const orderTables = `
 CREATE TABLE orders (
-	id      text PRIMARY KEY,
-	market  text NOT NULL,
-	lines   integer NOT NULL,
-	units   bigint NOT NULL,
-	pence   bigint NOT NULL,
-	details text NOT NULL -- the lines, as JSON
+	id           text PRIMARY KEY,
+	market       text NOT NULL,
+	lines        integer NOT NULL,
+	units        bigint NOT NULL,
+	pence        bigint NOT NULL,
+	details      text NOT NULL, -- the lines, as JSON
+	status       text NOT NULL DEFAULT 'unpaid', -- then paid or cancelled
+	pay_by       bigint NOT NULL, -- in Unix milliseconds
+	cancelled_at bigint
 )`
 
 // marshaler is shared with the handlers. UUIDv7s rise, so the inbox's index
@@ -42,16 +47,17 @@ type sender interface {
 
 // orderService takes orders and tells the other services.
 type orderService struct {
+	db     *sql.DB
 	sender sender
 	events *cqrs.EventBus
 }
 
-func newOrderService(ctx context.Context, s *shop, via sender) (*orderService, error) {
-	if _, err := s.dbs.orders.ExecContext(ctx, orderTables); err != nil {
-		return nil, err
-	}
+func newOrderService(s *shop, via sender) (*orderService, error) {
 	publisher, err := via.publisher()
 	if err != nil {
+		return nil, err
+	}
+	if publisher, err = delay.NewPublisher(publisher, delay.PublisherConfig{AllowNoDelay: true}); err != nil {
 		return nil, err
 	}
 	events, err := cqrs.NewEventBusWithConfig(publisher, cqrs.EventBusConfig{
@@ -67,7 +73,7 @@ func newOrderService(ctx context.Context, s *shop, via sender) (*orderService, e
 	if err != nil {
 		return nil, err
 	}
-	return &orderService{sender: via, events: events}, nil
+	return &orderService{db: s.dbs.orders, sender: via, events: events}, nil
 }
 
 // place stores an order and sends its events: both happen, or neither.
@@ -78,8 +84,9 @@ func (o *orderService) place(ctx context.Context, order Order) error {
 		return err
 	}
 	return o.sender.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `INSERT INTO orders VALUES ($1, $2, $3, $4, $5, $6)`,
-			order.ID, order.Market, placed.Lines, placed.Units, placed.Pence, string(details))
+		_, err := tx.ExecContext(ctx, `
+			INSERT INTO orders (id, market, lines, units, pence, details, pay_by) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+			order.ID, order.Market, placed.Lines, placed.Units, placed.Pence, string(details), time.Now().Add(payWithin).UnixMilli())
 		if err != nil {
 			return err
 		}
@@ -92,6 +99,9 @@ func (o *orderService) place(ctx context.Context, order Order) error {
 				return err
 			}
 		}
-		return o.events.Publish(ctx, OrderClosed{Lane: placed.Lane, Lines: placed.Lines})
+		if err := o.events.Publish(ctx, OrderClosed{Lane: placed.Lane, Lines: placed.Lines}); err != nil {
+			return err
+		}
+		return o.events.Publish(delay.WithContext(ctx, delay.For(payWithin)), PaymentDue{Lane: placed.Lane})
 	})
 }

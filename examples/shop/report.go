@@ -28,7 +28,16 @@ func (t *totals) read(ctx context.Context, db *sql.DB, query string) error {
 	return db.QueryRowContext(ctx, query).Scan(&t.orders, &t.markets, &t.lines, &t.units, &t.pence, &t.violations)
 }
 
+const paymentTotals = `SELECT count(*) FILTER (WHERE status = 'paid'), count(*) FILTER (WHERE status = 'cancelled'),
+	count(*) FILTER (WHERE cancelled_at < pay_by) FROM orders`
+
+// payments is what became of the orders. accepted is as the customers saw it.
+type payments struct {
+	paid, cancelled, cancelledEarly, accepted int64
+}
+
 type report struct {
+	payments               payments
 	placed, stock, billing totals
 	faults                 faultCounts
 	elapsed                time.Duration
@@ -37,11 +46,12 @@ type report struct {
 func readReport(ctx context.Context, s *shop, elapsed time.Duration) (*report, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.patience)
 	defer cancel()
-	r := &report{faults: s.faults.counts(), elapsed: elapsed}
+	r := &report{faults: s.faults.counts(), elapsed: elapsed, payments: payments{accepted: s.paid.Load()}}
 	return r, errors.Join(
 		r.placed.read(ctx, s.dbs.orders, orderTotals),
 		r.stock.read(ctx, s.dbs.stock, stockTotals),
 		r.billing.read(ctx, s.dbs.billing, billingTotals),
+		s.dbs.orders.QueryRowContext(ctx, paymentTotals).Scan(&r.payments.paid, &r.payments.cancelled, &r.payments.cancelledEarly),
 	)
 }
 
@@ -57,6 +67,8 @@ func (r *report) conclude(w io.Writer) error {
 	row("units", r.placed.units, r.stock.units, r.billing.units)
 	row("value in pence", r.placed.pence, r.stock.pence, r.billing.pence)
 	fmt.Fprintf(w, "%-16s %12s %12d %12d\n", "order violations", "", r.stock.violations, r.billing.violations)
+
+	fmt.Fprintf(w, "\nOrders paid: %d. Cancelled as unpaid after %v: %d.\n", r.payments.paid, payWithin, r.payments.cancelled)
 
 	fmt.Fprintf(w, "\nFaults survived:\n")
 	fmt.Fprintf(w, "%6d transactions rolled back and retried\n", r.faults.rollbacks)
@@ -79,9 +91,15 @@ func (r *report) conclude(w io.Writer) error {
 		return errors.New("stock disagrees with the order table")
 	case r.billing != r.placed:
 		return errors.New("billing disagrees with the order table")
+	case r.payments.cancelledEarly > 0:
+		return errors.New("an order was cancelled before its payment was due")
+	case r.payments.paid != r.payments.accepted:
+		return errors.New("the paid orders disagree with the payments")
+	case r.payments.paid+r.payments.cancelled != r.placed.orders:
+		return errors.New("an unpaid order was not cancelled")
 	case r.faults.settledByCheckBack != r.faults.lostCommits:
 		return errors.New("check-back did not settle every lost commit")
 	}
-	fmt.Fprintln(w, "OK: stock and billing agree with the order table.")
+	fmt.Fprintln(w, "OK: stock and billing agree with the order table, and every unpaid order is cancelled.")
 	return nil
 }

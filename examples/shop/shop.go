@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/lanemq/lanemq"
@@ -33,6 +34,8 @@ type shop struct {
 
 	orders   *orderService
 	handlers *handlers
+	// paid counts the payments that customers saw accepted.
+	paid atomic.Int64
 
 	closers closers
 }
@@ -81,7 +84,7 @@ func (s *shop) open(ctx context.Context, cfg config) error {
 		return err
 	}
 	s.closers.add(via.close)
-	s.orders, err = newOrderService(ctx, s, via)
+	s.orders, err = newOrderService(s, via)
 	return err
 }
 

@@ -58,6 +58,13 @@ func requireReport(t *testing.T, cfg config, want totals) {
 		require.Regexp(t, fmt.Sprintf(`(?m)^%s( +%d){3}$`, row, n), out.String())
 	}
 	require.Regexp(t, `(?m)^order violations +0 +0$`, out.String())
+	var paid, cancelled int64
+	_, payments, _ := strings.Cut(out.String(), "Orders paid: ")
+	_, err := fmt.Sscanf(payments, "%d. Cancelled as unpaid after 1s: %d.", &paid, &cancelled)
+	require.NoError(t, err)
+	require.Equal(t, want.orders, paid+cancelled)
+	// More, if a loaded machine makes a payment late.
+	require.GreaterOrEqual(t, cancelled, (want.orders+unpaidEvery-1)/unpaidEvery)
 	require.Regexp(t, `Faults survived:\n( +[1-9]\d* .*\n){4}`, out.String())
 	if cfg.outbox {
 		require.Regexp(t, `broker outages, with up to [1-9]\d* events waiting`, out.String())
@@ -122,7 +129,7 @@ func TestAnOutageCutsTheRelayOffFromACluster(t *testing.T) {
 	s.faults.outage.chances.Store(0)
 	s.faults.mostWaiting.Store(0)
 	require.NoError(t, s.trade(t.Context(), orders[1:]))
-	require.EqualValues(t, len(orders[1].Lines)+2, s.faults.mostWaiting.Load())
+	require.EqualValues(t, len(orders[1].Lines)+3, s.faults.mostWaiting.Load())
 }
 
 func open(t *testing.T, cfg config) *shop {
@@ -186,11 +193,40 @@ func TestTheVerdictFailsWhenTheTablesDisagree(t *testing.T) {
 	unsettled.faults.settledByCheckBack--
 	require.ErrorContains(t, unsettled.conclude(io.Discard), "check-back")
 
+	// The first order is never paid for. Each change adds a fault that is checked sooner.
+	for _, fault := range [][2]string{
+		{"status = 'unpaid'", "was not cancelled"}, {"status = 'paid'", "disagree with the payments"}, {"cancelled_at = pay_by - 1", "before its payment was due"},
+	} {
+		_, err := s.dbs.orders.ExecContext(t.Context(), "UPDATE orders SET "+fault[0]+" WHERE id = $1", orders[0].ID)
+		require.NoError(t, err)
+		require.ErrorContains(t, read().conclude(io.Discard), fault[1])
+	}
+
 	deliver(t, s.dbs.billing, openInvoice, newOrderPlaced(orders[0]))
 	require.ErrorContains(t, read().conclude(io.Discard), "billing disagrees")
 
 	deliver(t, s.dbs.stock, pickLine, LineOrdered{Lane: Lane{Order: orders[0].ID}, Position: 1})
 	require.ErrorContains(t, read().conclude(io.Discard), "stock disagrees")
+}
+
+func TestAPaymentCountsOnlyBeforeTheCancellation(t *testing.T) {
+	s := open(t, config{patience: testPatience})
+	_, err := s.dbs.orders.ExecContext(t.Context(), `INSERT INTO orders (id, market, lines, units, pence, details, pay_by)
+		VALUES ('prompt', '', 0, 0, 0, '', 0), ('late', '', 0, 0, 0, '', 0)`)
+	require.NoError(t, err)
+	pay := func(order string) bool {
+		inTime, err := s.orders.pay(t.Context(), order)
+		require.NoError(t, err)
+		return inTime
+	}
+	require.True(t, pay("prompt"))
+	for _, order := range []string{"prompt", "late", "late"} {
+		require.NoError(t, cancelIfUnpaid(s.dbs.orders).Handle(t.Context(), &PaymentDue{Lane{Order: order}}))
+	}
+	require.False(t, pay("late"))
+	r, err := readReport(t.Context(), s, time.Second)
+	require.NoError(t, err)
+	require.Equal(t, payments{paid: 1, cancelled: 1}, r.payments)
 }
 
 func TestAStuckRunSaysWhy(t *testing.T) {

@@ -15,13 +15,14 @@ import (
 )
 
 const (
-	customers    = 4 // who order at once
+	customers    = 4  // who order at once
+	unpaidEvery  = 10 // orders
 	maxAttempts  = 10
 	pollInterval = 100 * time.Millisecond
 )
 
-// trade places the orders, and waits until stock and billing have confirmed
-// every event.
+// trade places the orders and pays for most, and waits until every event has
+// been confirmed.
 func (s *shop) trade(ctx context.Context, orders []Order) error {
 	group, ctx := errgroup.WithContext(ctx)
 	var taken, placed atomic.Int64
@@ -30,6 +31,13 @@ func (s *shop) trade(ctx context.Context, orders []Order) error {
 			for i := taken.Add(1) - 1; i < int64(len(orders)); i = taken.Add(1) - 1 {
 				if err := s.placeWithRetries(ctx, orders[i]); err != nil {
 					return fmt.Errorf("placing order %s: %w", orders[i].ID, err)
+				}
+				if i%unpaidEvery != 0 {
+					if inTime, err := s.orders.pay(ctx, orders[i].ID); err != nil {
+						return fmt.Errorf("paying for order %s: %w", orders[i].ID, err)
+					} else if inTime {
+						s.paid.Add(1)
+					}
 				}
 				placed.Add(1)
 			}
@@ -59,11 +67,13 @@ type position struct {
 	// stock and billing count unconfirmed events, and undecided those of them
 	// whose transaction's end the broker has not heard.
 	stock, billing, undecided uint64
+	// deadlines counts the orders whose payment has yet to be checked.
+	deadlines uint64
 }
 
 func (p position) String() string {
-	return fmt.Sprintf("placed %d of %d; backlog: outbox %d, stock %d, billing %d, undecided %d",
-		p.placed, p.total, p.outbox, p.stock, p.billing, p.undecided)
+	return fmt.Sprintf("placed %d of %d; backlog: outbox %d, stock %d, billing %d, undecided %d, deadlines %d",
+		p.placed, p.total, p.outbox, p.stock, p.billing, p.undecided, p.deadlines)
 }
 
 // watch returns when all is done, or nothing has moved for too long.
@@ -91,6 +101,7 @@ func (s *shop) watch(ctx context.Context, placed *atomic.Int64, total int64) err
 			return fmt.Errorf("asking the broker at %s: %w", s.brokerAddr, err)
 		}
 		now.stock, now.billing, now.undecided = topic.Groups["stock"].Backlog, topic.Groups["billing"].Backlog, topic.Undecided
+		now.deadlines = topic.Delayed + topic.Groups["orders"].Backlog
 		if now == (position{placed: total, total: total}) {
 			return nil
 		}
