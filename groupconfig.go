@@ -28,7 +28,8 @@ type Filter struct {
 	// Expression is in CEL, on the strings id, key and sub_key, and the map
 	// metadata: metadata.type == "paid". One that fails on a message, as it does
 	// on a name that the metadata lacks, skips it. One that passes the limit on
-	// its cost, of about 10,000 operations, selects it.
+	// its cost, of about 10,000 operations, selects it. A loop, such as exists,
+	// may go only over the metadata or a list of constants.
 	Expression string
 }
 

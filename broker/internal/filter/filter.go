@@ -76,9 +76,15 @@ func compileExpression(expression string) (cel.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	tree, issues := env.Compile(expression)
+	tree, issues := env.Parse(expression)
 	if err := issues.Err(); err != nil {
 		return nil, err
+	}
+	if err := checkLoops(tree.NativeRep()); err != nil {
+		return nil, err
+	}
+	if tree, issues = env.Check(tree); issues.Err() != nil {
+		return nil, issues.Err()
 	}
 	if !tree.OutputType().IsExactType(cel.BoolType) {
 		return nil, errors.New("the expression gives a " + tree.OutputType().String() + ", not true or false")
@@ -120,7 +126,7 @@ func (f *Filter) matchKey(key []byte) bool {
 // Message is what filters look at. Its metadata is read once, if at all.
 type Message struct {
 	wire.View
-	metadata map[string]string
+	metadata *sortedMap
 }
 
 // ResolveName implements CEL's Activation.
@@ -134,7 +140,7 @@ func (m *Message) ResolveName(name string) (any, bool) {
 		return types.String(m.SubKey), true
 	case "metadata":
 		if m.metadata == nil {
-			m.metadata = m.Metadata()
+			m.metadata = newSortedMap(m.Metadata())
 		}
 		return m.metadata, true
 	}

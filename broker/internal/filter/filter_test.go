@@ -56,6 +56,7 @@ func TestExpressions(t *testing.T) {
 		{`metadata.type == "placed"`, paid, false},
 		{`metadata.type == "paid"`, nil, false},
 		{`!has(metadata.type)`, nil, true},
+		{`["placed", "paid"].exists(t, metadata.type == t) && "raw" in metadata && size(metadata) == 3`, paid, true},
 		{`int(metadata.type) > 0`, paid, false},
 		{`metadata.raw.matches("^a")`, paid, false},
 		{`metadata.exists(a, metadata.exists(b, a == b + "?"))`, paid, false},
@@ -74,9 +75,20 @@ func TestBadFilterIsRefusedWithItsCause(t *testing.T) {
 		"'payload'":         {Expression: `payload == ""`},
 		"not true or false": {Expression: `key`},
 		"missing closing":   {Expression: `key.matches("(")`},
+		"may go only over":  {Expression: `[key].map(a, [a, a]).map(a, [a, a]) == []`},
+		"list of constants": {Expression: `metadata.all(a, [{a: a}].all(b, b == b))`},
 		"the limit is 4096": {Expression: strings.Repeat(" ", 5000)},
 	} {
 		_, err := filter.Compile(source)
 		assert.Contains(t, err.GetReason(), cause)
+	}
+}
+
+// A replay of the journal asks the filter again, and must get the same answer.
+func TestExpressionAlwaysSeesTheMetadataInOneOrder(t *testing.T) {
+	f, err := filter.Compile(&wire.Filter{Expression: `metadata.map(name, name) == ["a", "b", "c", "d"]`})
+	require.Nil(t, err)
+	for range 100 {
+		require.True(t, f.Match(message("", map[string]string{"a": "", "b": "", "c": "", "d": ""})))
 	}
 }
