@@ -29,6 +29,10 @@ type trials struct {
 // admit sends a new run on its way to a worker.
 func (s *source) admit(r *run) {
 	switch w := s.workers; {
+	case w.cfg.AtMostOnce && w.pulls() && w.active+len(w.queue)+w.announcing() >= w.capacity():
+		// Every partition was offered the room. Once confirmed, it might never be pulled.
+		s.end(r)
+		s.passOver()
 	case w.cfg.AtMostOnce:
 		s.unannounced = append(s.unannounced, r)
 		signal(s.news)

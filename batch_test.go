@@ -120,3 +120,22 @@ func TestPulledRunTimesOut(t *testing.T) {
 	require.ErrorIs(t, run.Extend(time.Hour), lanemq.ErrLeaseLost)
 	require.ErrorIs(t, run.Confirm(), lanemq.ErrLeaseLost)
 }
+
+func TestPullThatIsAtMostOnceConfirmsOnlyWhatItReturns(t *testing.T) {
+	client := startBroker(t).Client()
+	require.NoError(t, client.Admin().CreateTopic(t.Context(), topic, lanemq.TopicConfig{Partitions: 4}))
+	var want, got []string
+	for n := range 40 {
+		m := message(string(rune('A'+n)), 1)
+		publish(t, client, m)
+		want = append(want, string(m.Payload))
+	}
+	puller := newPuller(t, client, lanemq.ConsumerConfig{AtMostOnce: true})
+	for range 9 {
+		run := pull(t, puller, 1, patience)[0]
+		got = append(got, joined(run.Deliveries))
+		require.NoError(t, run.Confirm())
+	}
+	require.NoError(t, puller.Close())
+	assert.ElementsMatch(t, want, append(got, drain(t, client, "g")...))
+}

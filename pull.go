@@ -20,6 +20,9 @@ type Puller struct {
 
 // NewPuller joins a group, as [Client.Consume] does. cfg.Concurrency bounds the
 // runs that are unanswered at once, and cfg.HandlerTimeout how long each may be.
+//
+// At most once, a run that was being confirmed when a call's context ended is
+// kept for the next call, and is lost if there is none.
 func (c *Client) NewPuller(ctx context.Context, cfg ConsumerConfig) (*Puller, error) {
 	consumer, err := c.consume(ctx, cfg, handlers{})
 	if err != nil {

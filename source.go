@@ -159,10 +159,15 @@ func (s *source) returnWaitingRuns(now time.Time) {
 	}
 	if waited := now.Sub(w.queue[oldest].received); waited > maxPrefetchWait {
 		w.pace.stall(waited, w.cfg.Concurrency)
-		s.recall()
-		if len(w.sources) > 1 && !slices.Contains(w.passedOver, s) {
-			w.passedOver = append(w.passedOver, s)
-		}
+		s.passOver()
+	}
+}
+
+// passOver is recall for lack of room, which s is then the first to be offered.
+func (s *source) passOver() {
+	s.recall()
+	if w := s.workers; len(w.sources) > 1 && !slices.Contains(w.passedOver, s) {
+		w.passedOver = append(w.passedOver, s)
 	}
 }
 
@@ -172,7 +177,7 @@ func (s *source) returnWaitingRuns(now time.Time) {
 func (s *source) recall() {
 	s.recalling = true
 	signal(s.news)
-	if s.mayDrain() && time.Now().Before(s.leaseEnds) {
+	if w := s.workers; (s.mayDrain() || w.cfg.AtMostOnce && !w.stopping) && time.Now().Before(s.leaseEnds) {
 		return // they are confirmed, and would be lost
 	}
 	for _, r := range takeOf(&s.workers.queue, s) {
