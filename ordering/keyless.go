@@ -1,19 +1,16 @@
 package ordering
 
-import (
-	"container/heap"
-	"slices"
-)
+import "container/heap"
 
 // pool is the keyless messages that are in no run. Those that come back
 // are kept apart, so that putting one back never shifts a long queue.
 type pool struct {
 	fresh    queue
-	returned offsetHeap
+	returned indexedHeap
 	held     map[uint64]bool
 }
 
-func (p *pool) empty() bool { return p.fresh.len()+len(p.returned) == 0 }
+func (p *pool) empty() bool { return p.fresh.len()+p.returned.Len() == 0 }
 
 func (p *pool) add(offset uint64, held bool) {
 	switch {
@@ -34,8 +31,8 @@ func (p *pool) release(offset uint64) bool {
 }
 
 func (p *pool) oldest() uint64 {
-	if len(p.returned) > 0 {
-		return min(p.returned[0], p.fresh.first())
+	if p.returned.Len() > 0 {
+		return min(p.returned.offsetHeap[0], p.fresh.first())
 	}
 	return p.fresh.first()
 }
@@ -52,7 +49,8 @@ func (p *pool) takeOldest() uint64 {
 
 func (p *pool) has(offset uint64) bool {
 	_, fresh := p.fresh.before(offset)
-	return fresh || p.held[offset] || slices.Contains(p.returned, offset)
+	_, returned := p.returned.places[offset]
+	return fresh || returned || p.held[offset]
 }
 
 // take reports whether the offset was there.
@@ -61,11 +59,11 @@ func (p *pool) take(offset uint64) bool {
 		p.fresh.remove(offset)
 		return true
 	}
-	i := slices.Index(p.returned, offset)
-	if i >= 0 {
+	i, found := p.returned.places[offset]
+	if found {
 		heap.Remove(&p.returned, i)
 	}
-	return i >= 0
+	return found
 }
 
 func (s *Scheduler) updateKeyless() {
@@ -88,5 +86,32 @@ func (h *offsetHeap) Pop() any {
 	last := len(*h) - 1
 	offset := (*h)[last]
 	*h = (*h)[:last]
+	return offset
+}
+
+// indexedHeap finds any of its offsets at once, as a command on many of them needs.
+type indexedHeap struct {
+	offsetHeap
+	places map[uint64]int // nil while empty, since a map never shrinks
+}
+
+func (h *indexedHeap) Swap(i, j int) {
+	h.offsetHeap.Swap(i, j)
+	h.places[h.offsetHeap[i]], h.places[h.offsetHeap[j]] = i, j
+}
+
+func (h *indexedHeap) Push(x any) {
+	if h.places == nil {
+		h.places = map[uint64]int{}
+	}
+	h.places[x.(uint64)] = h.Len()
+	h.offsetHeap.Push(x)
+}
+
+func (h *indexedHeap) Pop() any {
+	offset := h.offsetHeap.Pop()
+	if delete(h.places, offset.(uint64)); h.Len() == 0 {
+		*h = indexedHeap{}
+	}
 	return offset
 }

@@ -94,6 +94,11 @@ func (p *Partition) reclaim(c *Consumer, r *wire.Reclaim, known uint64) {
 		}
 		return
 	}
+	if c.atMostOnce && running && r.GetKey() != "" {
+		// Its messages were confirmed before it started, but the next ones must still wait.
+		m.runs[r.GetToken()] = lease{key: r.GetKey()}
+		g.occupy(r.GetKey(), 1)
+	}
 	if c.atMostOnce || offsets[len(offsets)-1] >= known || g.failureOf(r.GetOffset()).GetState() != journal.Failure_STATE_UNSPECIFIED {
 		return
 	}

@@ -154,14 +154,14 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	for canSend && c.hasRoom() && g.hasRunFor(c) {
 		run := nextRun(c.runLength)
 		suspect := g.isolate(run, c.batches)
-		m.lastToken++
-		m.runs[m.lastToken] = lease{run: run, since: p.now}
+		token := m.newToken()
+		m.runs[token] = lease{run: run, since: p.now}
 		offsets := run.Offsets()
 		if len(spare) == 0 {
 			spare = make([]wire.Run, len(runs)+1)
 		}
 		next := &spare[0]
-		next.Token, next.Attempt, next.Offsets, next.Suspect = m.lastToken, g.attempts(offsets[0])+1, offsets, suspect
+		next.Token, next.Attempt, next.Offsets, next.Suspect = token, g.attempts(offsets[0])+1, offsets, suspect
 		runs, spare = append(runs, next), spare[1:]
 	}
 	silent := len(runs) == 0 && c.answered

@@ -10,14 +10,25 @@ import (
 // deadPage is the most dead messages that are listed at once.
 const deadPage = 1000
 
-// selectFailures returns the offsets of those that pass a test, in order.
-func (g *group) selectFailures(test func(*failure) bool) (offsets []uint64) {
+// ErrBeingTried refuses a retry or a skip of which every message is in a handler's hands.
+var ErrBeingTried = wire.Unavailablef("a handler is trying the message just now")
+
+// selectFailures returns the offsets of those that pass a test, in no order. If
+// any are named, it looks at no others.
+func (g *group) selectFailures(named []uint64, test func(*failure) bool) (offsets []uint64) {
+	for _, offset := range named {
+		if f := g.failed[offset]; f != nil && test(f) {
+			offsets = append(offsets, offset)
+		}
+	}
+	if len(named) > 0 {
+		return offsets
+	}
 	for offset, f := range g.failed {
 		if test(f) {
 			offsets = append(offsets, offset)
 		}
 	}
-	slices.Sort(offsets)
 	return offsets
 }
 
@@ -27,9 +38,10 @@ func (p *Partition) ListDead(request *wire.ListDeadRequest) (page []*wire.DeadMe
 	if err != nil {
 		return nil, err
 	}
-	offsets := g.selectFailures(func(f *failure) bool {
+	offsets := g.selectFailures(nil, func(f *failure) bool {
 		return f.GetState() == journal.Failure_STATE_DEAD && f.GetOffset() >= request.GetFromOffset()
 	})
+	slices.Sort(offsets)
 	for _, offset := range offsets[:min(len(offsets), deadPage)] {
 		f := g.failed[offset]
 		page = append(page, &wire.DeadMessage{Offset: offset, Attempts: f.GetAttempt(), LastError: f.GetReason(), Time: f.GetTime()})
@@ -37,17 +49,41 @@ func (p *Partition) ListDead(request *wire.ListDeadRequest) (page []*wire.DeadMe
 	return page, nil
 }
 
-// resolve acts on failed messages for an operator, and counts them.
-func (p *Partition) resolve(g *group, command *wire.Resolve) (uint64, *wire.Error) {
-	action, named := command.GetAction(), slices.Sorted(slices.Values(command.GetOffsets()))
+// Selected returns the offsets that a command would resolve, in no order, so
+// that the caller can have Manage take a long list in steps.
+func (p *Partition) Selected(group string, command *wire.Resolve) ([]uint64, *wire.Error) {
+	g, err := p.findGroup(group)
+	if err != nil {
+		return nil, err
+	}
+	return g.selected(command)
+}
+
+func (g *group) selected(command *wire.Resolve) ([]uint64, *wire.Error) {
+	if command.GetSubKey() != "" && g.GetConfig().GetStrict() {
+		return nil, invalidf("group %s is strict, so its lanes have no sub-keys to select by", g.GetName())
+	}
+	action := command.GetAction()
+	if action < wire.Resolve_ACTION_RETRY || action > wire.Resolve_ACTION_DROP {
+		return nil, invalidf("%d is no action that this broker knows", action)
+	}
 	onDead := action == wire.Resolve_ACTION_REDRIVE || action == wire.Resolve_ACTION_DROP
-	offsets := g.selectFailures(func(f *failure) bool {
-		_, isNamed := slices.BinarySearch(named, f.GetOffset())
-		return f.isDead() == onDead && f.GetState() != journal.Failure_STATE_REDRIVEN && (isNamed || len(named) == 0) &&
+	return g.selectFailures(command.GetOffsets(), func(f *failure) bool {
+		return f.isDead() == onDead && f.GetState() != journal.Failure_STATE_REDRIVEN &&
 			(command.Key == nil || command.GetKey() == f.GetLane().GetKey()) &&
 			(command.SubKey == nil || command.GetSubKey() == f.GetLane().GetSubKey())
-	})
-	switch action {
+	}), nil
+}
+
+// resolve acts on failed messages for an operator, and counts them.
+func (p *Partition) resolve(g *group, command *wire.Resolve) (uint64, *wire.Error) {
+	offsets, err := g.selected(command)
+	if err != nil {
+		return 0, err
+	}
+	slices.Sort(offsets)
+	offsets = slices.Compact(offsets)
+	switch action := command.GetAction(); action {
 	case wire.Resolve_ACTION_RETRY, wire.Resolve_ACTION_SKIP:
 		return p.unblock(g, offsets, action == wire.Resolve_ACTION_SKIP)
 	case wire.Resolve_ACTION_REDRIVE:
@@ -57,8 +93,6 @@ func (p *Partition) resolve(g *group, command *wire.Resolve) (uint64, *wire.Erro
 	case wire.Resolve_ACTION_DROP:
 		p.confirm(g, offsets)
 		p.changeGroup(g, func(record *journal.Group) { record.Dropped += uint64(len(offsets)) })
-	default:
-		return 0, invalidf("%d is no action that this broker knows", action)
 	}
 	return uint64(len(offsets)), nil
 }
@@ -86,7 +120,7 @@ func (p *Partition) unblock(g *group, offsets []uint64, skip bool) (n uint64, _ 
 		})
 	}
 	if n == 0 && len(offsets) > 0 {
-		return 0, wire.Unavailablef("a handler is trying the message just now")
+		return 0, ErrBeingTried
 	}
 	return n, nil
 }

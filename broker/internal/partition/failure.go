@@ -120,7 +120,17 @@ func (p *Partition) recordFailure(g *group, record *journal.Failure) {
 		// Not before: after a crash, the reclaim of a later message would confirm this one.
 		p.whenDurable(func() { lanes.Remove(g.laneOf(record.GetLane()), record.GetOffset()) })
 	}
-	p.watchFailure(g, g.failed[record.GetOffset()])
+	f := g.failed[record.GetOffset()]
+	if record.GetState() != journal.Failure_STATE_UNSPECIFIED || record.GetForgiven() < record.GetAttempt() {
+		p.watchFailure(g, f)
+		return
+	}
+	// An operator's retry. Were a crash to undo it, the message would be held while it runs.
+	p.whenDurable(func() {
+		if g.failed[record.GetOffset()] == f {
+			g.lanes.Unblock(g.laneOf(record.GetLane()), record.GetOffset())
+		}
+	})
 }
 
 // changeFailure journals a change to a copy of f.

@@ -64,7 +64,7 @@ func (p *Partition) feedLimit(g *group) uint64 {
 	}
 	for _, decided := range [...][]decidedHalf{w.inFlight.decided, w.decided} {
 		for _, h := range decided {
-			if !h.commit && h.GetFirstOffset() >= g.fed {
+			if !h.commit && h.GetFirstOffset()+uint64(len(h.GetLanes())) > g.fed {
 				limit = min(limit, h.GetFirstOffset())
 			}
 		}

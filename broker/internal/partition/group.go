@@ -24,6 +24,8 @@ type group struct {
 	owed       int
 	members    map[uuid.UUID]*member
 	pausedKeys map[string]bool
+	// occupied counts, by key, the leases that have a key and no run.
+	occupied map[string]int
 	failures
 	// recent saves most confirms the search for their segment.
 	recent *unconfirmed
@@ -50,7 +52,7 @@ type group struct {
 }
 
 func newGroup(record *journal.Group) *group {
-	return &group{Group: record, lanes: ordering.New(), members: map[uuid.UUID]*member{}}
+	return &group{Group: record, lanes: ordering.New(), members: map[uuid.UUID]*member{}, occupied: map[string]int{}}
 }
 
 func (g *group) backlog() int { return g.owed - g.dead }
@@ -164,7 +166,7 @@ func (p *Partition) applyDeleteGroup(g *group) {
 
 func (p *Partition) setKeyPaused(g *group, record *journal.PausedKey, paused bool) {
 	key := record.GetKey()
-	g.lanes.Pause(key, paused)
+	g.lanes.Pause(key, paused || g.occupied[key] > 0)
 	if !paused {
 		delete(g.pausedKeys, key)
 		p.checkpoint.drop(pausedKeyKey(g, key))

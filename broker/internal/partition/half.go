@@ -46,7 +46,14 @@ func (p *Partition) watchHalf(h *half) {
 	for i := range h.GetLanes() {
 		p.undecided[h.GetFirstOffset()+uint64(i)] = struct{}{}
 	}
+	p.countUndecided(h.Half, 1)
 	p.scheduleCheck(h, p.cfg.CheckAfter)
+}
+
+func (p *Partition) countUndecided(h *journal.Half, sign int) {
+	if s := p.segmentOf(h.GetFirstOffset()); s != nil {
+		s.undecided, s.trimmed = s.undecided+sign*len(h.GetLanes()), false
+	}
 }
 
 func (p *Partition) scheduleCheck(h *half, delay time.Duration) {
@@ -151,6 +158,7 @@ func (p *Partition) decideHalf(h *half, commit bool) {
 
 // releaseHalf lets the lanes act on a decision that has become durable.
 func (p *Partition) releaseHalf(h decidedHalf) {
+	p.countUndecided(h.Half, -1)
 	for i, lane := range h.GetLanes() {
 		offset := h.GetFirstOffset() + uint64(i)
 		delete(p.undecided, offset)

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
@@ -27,6 +28,11 @@ type history struct {
 
 	limited, late *team
 	skipped       bool
+	// teams has the groups that have workers, by name, and byID those on the disk.
+	teams map[string]*team
+	byID  map[uint32]*team
+	// reached counts what has happened, over all histories.
+	reached map[string]int
 }
 
 func (h *history) produce(t *rapid.T) {
@@ -106,19 +112,33 @@ func (h *history) resolve(action wire.Resolve_Action) {
 	require.Contains(h.t, []wire.Code{0, wire.Code_CODE_UNAVAILABLE}, refusal.GetCode())
 }
 
+// The spare group has no workers. It comes, moves and goes beside the others.
+var (
+	createSpare = &wire.ManageGroupRequest{Group: "spare", Command: &wire.ManageGroupRequest_Create{
+		Create: &wire.GroupConfig{Filter: &wire.Filter{KeyPattern: "A"}},
+	}}
+	seekSpare   = &wire.ManageGroupRequest{Group: "spare", Command: &wire.ManageGroupRequest_Seek{Seek: &wire.Position{}}}
+	deleteSpare = &wire.ManageGroupRequest{Group: "spare", Command: &wire.ManageGroupRequest_Delete{}}
+)
+
+func (h *history) manageSpare(request *wire.ManageGroupRequest, from uint64) {
+	_, refusal := h.Manage(request, from)
+	require.Contains(h.t, []wire.Code{0, wire.Code_CODE_NOT_FOUND}, refusal.GetCode())
+}
+
 func (h *history) operate(t *rapid.T) {
-	switch rapid.IntRange(0, 5).Draw(t, "command") {
+	switch rapid.IntRange(0, 6).Draw(t, "command") {
 	case 0:
 		h.resolve(wire.Resolve_ACTION_RETRY)
 	case 1:
 		h.skipped = true
 		h.resolve(wire.Resolve_ACTION_SKIP)
 	case 2:
-		if h.manage(h.late, &wire.ManageGroupRequest{Command: &wire.ManageGroupRequest_Seek{Seek: &wire.Position{}}}) == nil {
-			h.settle()
-			h.late.seeks++
-			clear(h.late.handled)
-		}
+		refusal := h.manage(h.late, &wire.ManageGroupRequest{Command: &wire.ManageGroupRequest_Seek{Seek: &wire.Position{}}})
+		require.Contains(t, []wire.Code{0, wire.Code_CODE_NOT_FOUND}, refusal.GetCode())
+	case 3:
+		h.manageSpare(rapid.SampledFrom([]*wire.ManageGroupRequest{createSpare, seekSpare, deleteSpare}).Draw(t, "for the spare group"),
+			rapid.Uint64Range(0, h.Status().GetNextOffset()).Draw(t, "from"))
 	default:
 		h.resolve(wire.Resolve_ACTION_REDRIVE)
 	}
@@ -144,6 +164,30 @@ func (h *history) crash(t *rapid.T) {
 	h.restart()
 	for _, w := range h.workers {
 		w.stream = nil
+	}
+}
+
+// struggle has the group with a limit fail, or die, several times in a row. Single
+// steps would seldom get that far.
+func (h *history) struggle(t *rapid.T) {
+	w, dies := h.workers[1], rapid.Bool().Draw(t, "dies")
+	for range rapid.IntRange(1, 3).Draw(t, "times") {
+		if w.stream == nil {
+			h.attach(w)
+		}
+		if w.run == nil {
+			h.takeRun(w)
+		}
+		switch {
+		case w.run == nil:
+			return
+		case dies:
+			h.die(w)
+			h.wait(lease)
+		default:
+			h.step(w, true)
+		}
+		h.wait(time.Second)
 	}
 }
 
@@ -176,7 +220,7 @@ func (h *history) actions() map[string]func(*rapid.T) {
 		"attach":     anyWorker(func(_ *rapid.T, w *worker) { h.attach(w) }),
 		"disconnect": anyWorker(func(_ *rapid.T, w *worker) { h.disconnect(w) }),
 		"die":        anyWorker(func(_ *rapid.T, w *worker) { h.die(w) }),
-		"operate":    h.operate,
+		"operate 1":  h.operate, "operate 2": h.operate, "struggle": h.struggle,
 		"fetch": func(t *rapid.T) {
 			for range rapid.IntRange(1, 2).Draw(t, "steps") {
 				h.fetch(rapid.IntRange(1, 5).Draw(t, "messages"))
@@ -200,6 +244,7 @@ func (h *history) drain() {
 	for _, w := range h.workers {
 		h.attach(w)
 	}
+	h.manageSpare(deleteSpare, 0)
 	h.wait(2 * lease)
 	for range 3*len(h.sent) + 6 {
 		h.checkBack(true)
@@ -217,8 +262,9 @@ func (h *history) drain() {
 }
 
 func TestAnyHistoryKeepsOrderAndLosesNothing(t *testing.T) {
+	reached := map[string]int{}
 	rapid.Check(t, func(t *rapid.T) {
-		h := &history{lastID: 10}
+		h := &history{lastID: 10, byID: map[uint32]*team{}, reached: reached}
 		h.rig = newRig(t, func(cfg *partition.Config) {
 			cfg.SegmentMessages = rapid.IntRange(1, 12).Draw(t, "segment")
 			cfg.Retention = rapid.SampledFrom([]time.Duration{8 * time.Second, time.Hour}).Draw(t, "retention")
@@ -235,6 +281,7 @@ func TestAnyHistoryKeepsOrderAndLosesNothing(t *testing.T) {
 		withLimit.FailurePolicy = &wire.FailurePolicy{MaxAttempts: attemptLimit, OnLimit: wire.FailurePolicy_OnLimit(rapid.IntRange(1, 2).Draw(t, "on limit"))}
 		first := newTeam("first", false, config())
 		h.limited, h.late = newTeam("limited", false, withLimit), newTeam("late", true, config())
+		h.teams = map[string]*team{first.name: first, h.limited.name: h.limited, h.late.name: h.late}
 		for n, g := range []*team{first, h.limited, h.late, rapid.SampledFrom([]*team{first, h.limited, h.late}).Draw(t, "shared")} {
 			h.workers = append(h.workers, &worker{team: g, id: n + 1, batches: rapid.Bool().Draw(t, "batches")})
 		}
@@ -246,4 +293,8 @@ func TestAnyHistoryKeepsOrderAndLosesNothing(t *testing.T) {
 		h.checkReload(t)
 		h.checkAllHandled()
 	})
+	t.Log(reached)
+	for _, what := range []string{"held", "dead", "redriven", "suspect", "blamed for a death", "seek", "sift", "due", "deletion"} {
+		assert.Positive(t, reached[what], "no history got as far as: %s", what)
+	}
 }

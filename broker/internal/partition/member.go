@@ -35,8 +35,10 @@ type member struct {
 
 // lease is a run in a member's hands.
 type lease struct {
-	// run is nil if it is from before a seek.
+	// run is nil if the lanes no longer have its messages. It then keeps its key
+	// waiting if it has one, and otherwise the whole group: it is from before a seek.
 	run   *ordering.Run
+	key   string
 	since int64
 	// started means that a handler has a suspect. taken means that the messages
 	// were confirmed before they were handled, and only keep their lane's order.
@@ -45,6 +47,10 @@ type lease struct {
 
 // endLease gives back what is left of a run.
 func (g *group) endLease(l lease) {
+	if l.key != "" {
+		g.occupy(l.key, -1)
+		return
+	}
 	if l.run == nil {
 		g.awaited--
 		return
@@ -53,6 +59,24 @@ func (g *group) endLease(l lease) {
 		g.lanes.Confirm(l.run, len(l.run.Offsets()))
 	}
 	g.lanes.Release(l.run)
+}
+
+// occupy counts n more leases that keep a key waiting, or -n fewer.
+func (g *group) occupy(key string, n int) {
+	if g.occupied[key] += n; g.occupied[key] == 0 {
+		delete(g.occupied, key)
+	}
+	g.lanes.Pause(key, g.pausedKeys[key] || g.occupied[key] > 0)
+}
+
+// newToken passes over any that the consumer chose for a reclaim.
+func (m *member) newToken() uint64 {
+	for {
+		m.lastToken++
+		if _, used := m.runs[m.lastToken]; !used {
+			return m.lastToken
+		}
+	}
 }
 
 func (m *member) lease() time.Duration { return time.Duration(m.GetLeaseMs()) * time.Millisecond }

@@ -51,8 +51,11 @@ type team struct {
 	handled map[uint64]bool
 	// blamed counts the nacks, and the deaths of workers that had it as a suspect.
 	blamed map[uint64]int
-	dead   map[uint64]bool
-	seeks  int
+
+	// The rest is what the disk says.
+	dead, held, confirmed map[uint64]bool
+	incarnation           uint32
+	seeks                 int
 }
 
 const attemptLimit = 2
@@ -62,7 +65,10 @@ func newTeam(name string, late bool, config *wire.GroupConfig) *team {
 		config.FailurePolicy = &wire.FailurePolicy{}
 	}
 	config.FailurePolicy.MaxBackoffMs = 1000
-	return &team{name: name, late: late, config: config, handled: map[uint64]bool{}, blamed: map[uint64]int{}, dead: map[uint64]bool{}}
+	return &team{
+		name: name, late: late, config: config, handled: map[uint64]bool{}, blamed: map[uint64]int{},
+		dead: map[uint64]bool{}, held: map[uint64]bool{}, confirmed: map[uint64]bool{},
+	}
 }
 
 func (g *team) limited() bool { return g.config.GetFailurePolicy().GetMaxAttempts() > 0 }
@@ -78,8 +84,16 @@ func (g *team) orders(a, b *sent) bool {
 	return a.key != "" && a.key == b.key && (g.config.GetStrict() || a.subKey == b.subKey || a.subKey == "" || b.subKey == "")
 }
 
-// noteBatch learns from the disk where messages are, and which have become dead.
+// noteBatch learns from the disk where messages are, and what has become of them.
 func (h *history) noteBatch(batch *journal.Batch) {
+	records, err := batch.Records()
+	require.NoError(h.t, err)
+	// First, since a message may die and be redriven in one batch.
+	for _, r := range records {
+		if f := r.GetFail(); f != nil {
+			h.noteFailure(f)
+		}
+	}
 	for offset := batch.FirstOffset; offset < batch.NextOffset(); offset++ {
 		view, _ := wire.ViewMessage(batch.Message(offset))
 		n, _ := strconv.Atoi(string(view.ID))
@@ -101,14 +115,63 @@ func (h *history) noteBatch(batch *journal.Batch) {
 			require.LessOrEqual(h.t, s.places-own, died, "message %s is stored once too often", s.id)
 		}
 		h.places = append(h.places, place{sent: s, waits: s.places < own, redriven: s.places > own})
+		h.reach("due", s.places == 2 && own == 2)
+		h.reach("redriven", s.places > own)
 	}
-	records, err := batch.Records()
-	require.NoError(h.t, err)
 	for _, r := range records {
-		if f := r.GetFail(); f.GetState() == journal.Failure_STATE_DEAD {
-			require.True(h.t, h.skipped || h.limited.blamed[f.GetOffset()] >= attemptLimit, "message %d is dead for another's fault", f.GetOffset())
-			h.limited.dead[f.GetOffset()] = true
+		switch r := r.GetKind().(type) {
+		case *journal.Record_PutGroup:
+			h.noteGroup(r.PutGroup.GetGroup())
+		case *journal.Record_Confirm:
+			h.noteConfirm(r.Confirm)
+		case *journal.Record_DeleteGroup:
+			h.reach("deletion", true)
 		}
+	}
+}
+
+func (h *history) reach(what string, has bool) {
+	if has {
+		h.reached[what]++
+	}
+}
+
+func (h *history) noteFailure(f *journal.Failure) {
+	g, offset := h.byID[f.GetGroup()], f.GetOffset()
+	require.LessOrEqual(h.t, int(f.GetAttempt()), g.blamed[offset], "message %d is blamed for another's fault", offset)
+	if f.GetState() == journal.Failure_STATE_UNSPECIFIED && g.limited() {
+		require.Less(h.t, int(f.GetAttempt()-f.GetForgiven()), attemptLimit, "message %d is retried past the limit", offset)
+	}
+	if f.GetState() == journal.Failure_STATE_DEAD {
+		require.True(h.t, h.skipped || f.GetAttempt() >= attemptLimit, "message %d is dead too soon", offset)
+		g.dead[offset] = true
+	}
+	g.held[offset] = f.GetState() == journal.Failure_STATE_HELD
+	h.reach("held", g.held[offset])
+	h.reach("dead", g.dead[offset])
+	h.reach("blamed for a death", f.GetLost())
+}
+
+func (h *history) noteGroup(record *journal.Group) {
+	g := h.teams[record.GetName()]
+	if g == nil {
+		return
+	}
+	h.reach("sift", record.GetSiftFrom() > 0)
+	if h.byID[record.GetId()] = g; g.incarnation != record.GetIncarnation() {
+		h.reach("seek", len(g.handled) > 0)
+		g.incarnation, g.seeks = record.GetIncarnation(), g.seeks+1
+		clear(g.handled)
+		clear(g.confirmed)
+	}
+}
+
+func (h *history) noteConfirm(confirm *journal.Confirm) {
+	g, offset := h.byID[confirm.GetGroup()], uint64(0)
+	for i := 0; g != nil && i < len(confirm.GetOffsetDeltas()); i++ {
+		offset += uint64(confirm.GetOffsetDeltas()[i])
+		require.True(h.t, g.handled[offset] || g.dead[offset] || !g.wants(h.places[offset]), "group %s confirms message %d unhandled", g.name, offset)
+		g.confirmed[offset] = true
 	}
 }
 
@@ -122,7 +185,8 @@ func (h *history) checkStart(w *worker) {
 		p := h.places[offset]
 		require.Equal(h.t, p.id, h.read(offset), "only what is durable is delivered")
 		require.True(h.t, g.wants(p), "message %d is not for group %s", offset, g.name)
-		require.False(h.t, g.dead[offset], "message %d is dead", offset)
+		require.False(h.t, g.dead[offset] || g.held[offset], "message %d is dead or held", offset)
+		require.False(h.t, g.confirmed[offset], "message %d comes again after a durable confirm", offset)
 		for n, other := range h.places[:offset] {
 			earlier := uint64(n)
 			if (!g.late || h.Retains(earlier)) && g.wants(other) && g.orders(other.sent, p.sent) {

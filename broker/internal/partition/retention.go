@@ -46,7 +46,7 @@ func (p *Partition) trim() (owed []*segment) {
 		if s == open || waits || p.writes.deleting >= deleteBytes || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
 			break
 		}
-		if len(s.owed) == 0 {
+		if len(s.owed) == 0 && s.undecided == 0 {
 			p.deleteBatches(s.bytes, store.Position{NextOffset: s.first, Sequence: s.id},
 				store.Position{NextOffset: s.end(), Sequence: s.lastSequence + 1})
 			p.checkpoint.drop(segmentKey(s.id))
@@ -70,7 +70,7 @@ func (p *Partition) trimAround(s *segment) {
 	for i, batch := range s.index.Batches {
 		first := next
 		next += int(batch.Count)
-		if s.deleted.has(i) || s.owesAny(first, next) {
+		if s.deleted.has(i) || p.needsAny(s, first, next) {
 			continue
 		}
 		s.deleted.set(i)
@@ -85,7 +85,13 @@ func (p *Partition) trimAround(s *segment) {
 	}
 }
 
-func (s *segment) owesAny(from, to int) bool {
+// needsAny reports whether any of some messages of s is unconfirmed or undecided.
+func (p *Partition) needsAny(s *segment, from, to int) bool {
+	for i := from; i < to && s.undecided > 0; i++ {
+		if _, undecided := p.undecided[s.first+uint64(i)]; undecided {
+			return true
+		}
+	}
 	for _, u := range s.owed {
 		if u.bits.anyIn(from, to) {
 			return true

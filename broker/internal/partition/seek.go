@@ -105,13 +105,14 @@ func (p *Partition) move(record *journal.Group, from uint64) *group {
 
 	g := p.groups.byID(record.GetId())
 	g.lanes, g.suspects, g.fed, g.waitsFor, g.sifted = ordering.New(), nil, 0, 0, 0
+	clear(g.occupied)
 	p.forgetBehind(g)
 	for _, key := range slices.Sorted(maps.Keys(g.pausedKeys)) {
 		g.lanes.Pause(key, true)
 	}
 	for _, m := range g.members {
 		for token, l := range m.runs {
-			if l.run != nil {
+			if l.run != nil || l.key != "" {
 				m.runs[token] = lease{}
 				g.awaited++
 			}

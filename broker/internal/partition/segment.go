@@ -34,6 +34,9 @@ type segment struct {
 	firstTime int64 // while open
 	// owed has the groups' unconfirmed messages in it.
 	owed map[*group]*unconfirmed
+	// undecided counts its messages in Partition.undecided. They are kept even
+	// if no group owes them.
+	undecided int
 	// trimmed means that no message has been settled since retention last
 	// looked for batches to delete.
 	trimmed bool

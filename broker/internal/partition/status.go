@@ -116,9 +116,12 @@ func (r *laneReport) findBlocked(p *Partition, largest []string) {
 	}
 	r.left = maxInspected
 	for _, h := range p.halves {
+		if r.left == 0 {
+			break
+		}
 		for i, lane := range h.GetLanes() {
 			offset := h.GetFirstOffset() + uint64(i)
-			if s := p.segmentOf(offset); r.left == 0 || !s.owedBy(g).has(int(offset-s.first)) {
+			if s := p.segmentOf(offset); s == nil || !s.owedBy(g).has(int(offset-s.first)) {
 				continue
 			}
 			if b := r.add(g.laneOf(lane), offset, wire.BlockedLane_REASON_UNDECIDED); b != nil {

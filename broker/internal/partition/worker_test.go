@@ -119,7 +119,7 @@ func (h *history) takeRun(w *worker) {
 		require.Len(h.t, runs, 1, "the window")
 		w.run, w.term, w.incarnation = runs[0], response.GetTerm(), response.GetIncarnation()
 		w.runIncarnation, w.seeks = w.incarnation, w.team.seeks
-		if w.run.GetSuspect() {
+		if h.reach("suspect", w.run.GetSuspect()); w.run.GetSuspect() {
 			require.Len(h.t, w.run.GetOffsets(), 1)
 			h.report(w, &wire.Report{Token: w.run.GetToken(), Start: 1})
 		}
