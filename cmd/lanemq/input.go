@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -23,10 +24,11 @@ const (
 // lineFormat says how a line becomes a message.
 type lineFormat struct {
 	topic, keyField, subKeyField, dedupField string
+	delay                                    time.Duration
 }
 
 func (f lineFormat) message(line []byte) (lanemq.Message, error) {
-	m := lanemq.Message{Topic: f.topic, Payload: line}
+	m := lanemq.Message{Topic: f.topic, Payload: line, Delay: f.delay}
 	if f.keyField == "" && f.dedupField == "" {
 		return m, nil
 	}

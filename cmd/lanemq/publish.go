@@ -11,6 +11,7 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/backoff"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // interruptGrace is how long an interrupted command waits for the work in hand.
@@ -39,6 +40,9 @@ func publishCommand() *cobra.Command {
 			if format.dedupField == "" && cmd.Flags().Changed("dedup-field") {
 				return errors.New("--dedup-field is empty; it must name a field")
 			}
+			if format.delay > wire.MaxDelay {
+				return errors.New("--delay is too long; the limit is 366d")
+			}
 			format.topic = args[0]
 			return publish(cmd.Context(), broker, format, cmd.InOrStdin(), cmd.ErrOrStderr())
 		},
@@ -48,6 +52,7 @@ func publishCommand() *cobra.Command {
 	flags.StringVar(&format.keyField, "key-field", "", "the JSON `FIELD` that holds each line's key")
 	flags.StringVar(&format.subKeyField, "sub-key-field", "", "the JSON `FIELD` that holds each line's sub-key")
 	flags.StringVar(&format.dedupField, "dedup-field", "", "the JSON `FIELD` that holds each line's dedup ID")
+	flags.Var(newPeriod(&format.delay, 0), "delay", "keep each message back for this long after it is stored, up to 366d")
 	broker.register(flags)
 	return cmd
 }
