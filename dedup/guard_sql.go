@@ -90,9 +90,9 @@ func newSQLGuard[T any](ctx context.Context, db *sqldb.DB[T], cfg GuardConfig) (
 	return g, nil
 }
 
-// sqlStore makes each call one statement that commits by itself. In a
-// transaction, a worker that froze before its commit would keep the row locked,
-// and nobody could take its claim over.
+// sqlStore makes each call one statement, which on PostgreSQL commits by itself.
+// In a transaction, a worker that froze before its commit would keep the row
+// locked, and nobody could take its claim over.
 type sqlStore[T any] struct {
 	db *sqldb.DB[T]
 
@@ -132,14 +132,23 @@ func ignoreRow(sqldb.Row) error { return nil }
 func (s *sqlStore[T]) change(ctx context.Context, read func(sqldb.Row) error, query string, args ...any) (bool, error) {
 	for failures := 1; ; failures++ {
 		changed := false
-		err := s.db.Notice(s.db.Query(ctx, func(row sqldb.Row) error {
+		err := s.commit(ctx, func(row sqldb.Row) error {
 			changed = true
 			return read(row)
-		}, query, args...))
+		}, query, args...)
 		if !sqldb.IsConflict(err) || !storeBackoff.Wait(ctx, failures) {
 			// A cancelled commit succeeds without waiting for the standby.
 			err = cmp.Or(err, ctx.Err())
 			return changed && err == nil, err
 		}
 	}
+}
+
+// commit runs a statement once. SQLite returns the row first and may then fail
+// to commit, and outside a transaction Query would try again unseen.
+func (s *sqlStore[T]) commit(ctx context.Context, read func(sqldb.Row) error, query string, args ...any) error {
+	if s.db.Dialect == sqldb.SQLite {
+		return s.db.Write(ctx, func(tx sqldb.Querier) error { return tx.Query(ctx, read, query, args...) })
+	}
+	return s.db.Notice(s.db.Query(ctx, read, query, args...))
 }
