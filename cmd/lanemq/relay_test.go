@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lanemq/lanemq/broker"
@@ -77,6 +78,14 @@ func TestDatabaseMistakesGetOneLine(t *testing.T) {
 			require.NotContains(t, c.stderr.String(), "secret")
 			require.Empty(t, c.stdout.String())
 		})
+	}
+	for _, db := range []string{
+		"password=top secret", "password=top secret port=x", `password='top\' secret' port=x`, "password = 'top secret", "pwd=secret port=x",
+		"postgres://u:top secret@:x/d",
+	} {
+		c := execute(t, "", "migrate", "--db", db)
+		c.fails(t, "--db")
+		assert.NotContains(t, c.stderr.String(), "secret", db)
 	}
 	left, err := os.ReadDir(".")
 	require.NoError(t, err)
