@@ -3,7 +3,6 @@ package outbox
 import (
 	"errors"
 	"iter"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -323,14 +322,11 @@ func (f *flow) rewind(position int64) {
 	}
 }
 
-// rescan starts from the first row, unless that would mean reading a backlog twice.
-func (f *flow) rescan() bool {
+// isQuiet reports whether every outlet has read to the end.
+func (f *flow) isQuiet() bool {
 	quiet := !f.more
 	for o := range f.outlets() {
 		quiet = quiet && o.behind == nil
-	}
-	if quiet {
-		f.rewind(math.MinInt64)
 	}
 	return quiet
 }

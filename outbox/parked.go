@@ -30,15 +30,17 @@ type ParkedRow struct {
 
 // An operator only marks an entry as released. The relay that holds its shard
 // deletes it and goes back for the key's rows in one step, or later rows could
-// overtake them.
+// overtake them. A mended key may be in another relay's shard, whose cursor has
+// passed the row. A new xid makes it a late commit there.
 var (
 	parkRow = sqldb.Statement{Postgres: `INSERT INTO {outbox_parked} (position, topic, key, reason)
-		SELECT position, replace(topic, 'lane://default/', ''), nullif(key, ''), $2 FROM {outbox} WHERE position = $1
+		SELECT position, replace(topic, 'lane://default/', ''), nullif(CAST(key AS text), ''), $2 FROM {outbox} WHERE position = $1
 		ON CONFLICT (position) DO NOTHING`}
 	releaseEntry   = sqldb.Statement{Postgres: `UPDATE {outbox_parked} SET released = true WHERE position = $1 AND NOT released`}
 	deleteRow      = sqldb.Statement{Postgres: `DELETE FROM {outbox} WHERE position = $1`}
 	deleteReleased = sqldb.Statement{
-		Postgres: `WITH gone AS (DELETE FROM {outbox_parked} o WHERE released AND ` + inShards + ` RETURNING position)
+		Postgres: `WITH gone AS (DELETE FROM {outbox_parked} o WHERE released AND ` + inShards + ` RETURNING position),
+			renewed AS (UPDATE {outbox} SET xid = DEFAULT WHERE position = ANY (ARRAY(SELECT position FROM gone)))
 			SELECT min(position) FROM gone`,
 		SQLite: `DELETE FROM {outbox_parked} WHERE released AND $1 RETURNING position`,
 	}

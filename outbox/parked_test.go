@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -177,4 +178,73 @@ func TestThousandsOfParkedRowsAreListedInPages(t *testing.T) {
 		}
 		assert.Equal(t, []int{1000, 1000, 500}, sizes)
 	}, sqltest.Pgx, sqltest.SQLite)
+}
+
+// The relay that gets the mended row has long passed it, and is not the one that held it.
+func TestARowWhoseKeyIsMendedReachesItsNewShard(t *testing.T) {
+	t.Parallel()
+	d, client := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{}).Client()
+	b, got := open(t, d), receive(t, client, topic)
+	for range 2 {
+		b.relay(outbox.RelayConfig{Client: client, Lease: 5 * shortLease})
+	}
+	d.Await(2, countOwners)
+	d.Exec("INSERT INTO {outbox} (topic, sub_key, payload) VALUES ('orders', 'no key', '1')")
+	position := b.awaitParked(1)[0].Position
+	key := fmt.Sprint(d.Int(`SELECT min(i) FROM generate_series(1, 100) i JOIN {outbox_shards} ON shard = hashtext(i::text) & 15
+		WHERE relay <> (SELECT relay FROM {outbox_shards} WHERE shard = $1)`, position&15))
+	b.send(event(key, "0"))
+	d.Await(1, countRows)
+
+	d.Exec("UPDATE {outbox} SET key = $1", key)
+	require.NoError(t, b.Retry(t.Context(), position))
+	got.expect(key, "0", "1")
+}
+
+// SQLite keeps a name that was bound as bytes as a blob, which equals no text.
+func TestNamesBoundAsBytesKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	d, client := sqltest.New(t, sqltest.SQLite), brokertest.Start(t, broker.Config{}).Client()
+	b, producer, got := open(t, d), newProducer(t, client), receive(t, client, topic)
+	d.Exec(insertRow, topic, "k", "0")
+	d.Exec(insertRow, []byte(topic), "k", "1")
+	d.Exec(insertRow, topic, "k", "2")
+	d.Exec("INSERT INTO {outbox} (topic, key, metadata) VALUES ('orders', $1, '['), ('orders', 'b', '[')", []byte("a"))
+	d.Exec(insertRow, topic, "a", "held")
+	d.Exec(insertRow, topic, []byte("b"), "held")
+	d.Exec(insertRow, topic, "k", "3")
+	var failed atomic.Bool
+	b.relay(outbox.RelayConfig{Lease: time.Hour, Sink: sinkFunc(func(ctx context.Context, messages ...lanemq.Message) ([]lanemq.Ack, error) {
+		if !failed.Swap(true) {
+			return nil, lanemq.ErrUnavailable
+		}
+		return producer.Publish(ctx, messages...)
+	})})
+	got.expect("k", numbers(4)...)
+	assert.Equal(t, 4, got.stored())
+}
+
+func TestAParkedKeysBacklogIsNotReadAgainAndAgain(t *testing.T) {
+	t.Parallel()
+	const backlog = outbox.ScanSpan + 5000
+	d, client := sqltest.New(t, sqltest.Pgx), brokertest.Start(t, broker.Config{}).Client()
+	pool := d.Again(2)
+	b, got := open(t, pool), receive(t, client, topic)
+	const insertInvalid = "INSERT INTO {outbox} (topic, key, metadata) VALUES ('orders', $1, '[')"
+	d.Exec(insertInvalid, "hot")
+	d.Exec(insertSeries, topic, "hot", 0, backlog)
+	d.Exec(insertInvalid, "last")
+	b.send(event("k", "0"))
+	relay := b.relay(outbox.WithRescan(outbox.RelayConfig{Client: client, Lease: time.Hour}, time.Millisecond))
+	got.expect("k", "0")
+	for range 4 { // Each waits for a round of chores, at which a rescan is due.
+		require.NoError(t, b.Retry(t.Context(), b.awaitParked(2)[1].Position))
+	}
+	b.awaitParked(2)
+	require.NoError(t, relay.Close())
+
+	// A backend reports its counts when it ends. Each row that is read costs two probes.
+	pool.Pool.Close()
+	d.Await(4, "SELECT n_tup_del FROM pg_stat_user_tables WHERE relname = 'outbox_parked'")
+	assert.Less(t, d.Int("SELECT idx_scan FROM pg_stat_user_tables WHERE relname = 'outbox_parked'"), 3*backlog)
 }

@@ -15,6 +15,11 @@ const (
 	pageBytes = 4 << 20
 )
 
+// scanSpan is how many positions one read crosses: a page for each shard. The
+// backlog of a parked key or a failing topic has no limit, and a statement that
+// crossed all of it could time out in every term.
+const scanSpan = 16 * pageRows
+
 // cursor says which rows need not be read again: those that were visible in its
 // snapshot and are at or below its position.
 //
@@ -29,8 +34,9 @@ const (
 //
 // Together these are all the visible rows that the cursor does not cover. A page
 // is the first of them by position, so the next cursor is the new snapshot and
-// the page's last position, even if that is a step back. After a page that is
-// not full it is the end, and from there reads cost only what has been committed.
+// the page's last position, even if that is a step back. After a page with room
+// to spare it is just below the first row beyond the span. With no such row it is
+// the end, and from there reads cost only what has been committed.
 //
 // Order follows. If one transaction committed before another inserted, as a row
 // lock ensures, its row has the lower position and is visible whenever the
@@ -95,9 +101,10 @@ const inShards = `($1::integer >> (coalesce(hashtext(nullif(o.key, '')), o.posit
 
 // notParked leaves out a parked row, and the later rows of its key. The offset
 // and the addition keep each test to one probe, however many are parked.
+// SQLite needs the casts, here and below, for names that were bound as bytes.
 const notParked = `((SELECT NOT EXISTS (SELECT 1 FROM {outbox_parked}))
 	OR NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.position = o.position LIMIT 1 OFFSET 0)
-	AND NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.key = o.key AND p.position + 0 < o.position
+	AND NOT EXISTS (SELECT 1 FROM {outbox_parked} p WHERE p.key = CAST(o.key AS text) AND p.position + 0 < o.position
 		AND p.topic = replace(o.topic, 'lane://default/', '')))`
 
 const wantedOnPostgres = inShards + `
@@ -108,17 +115,18 @@ const wantedOnPostgres = inShards + `
 var readPage = sqldb.Statement{
 	Postgres: fmt.Sprintf(`WITH late AS (
 		SELECT * FROM {outbox} WHERE $2::bigint > %[1]d
-			AND xid >= (SELECT pg_snapshot_xmax($5::text::pg_snapshot))
+			AND xid >= (SELECT pg_snapshot_xmax($6::text::pg_snapshot))
 			AND xid < (SELECT pg_snapshot_xmax(pg_current_snapshot()))
 		UNION ALL
 		SELECT * FROM {outbox} WHERE xid = ANY (ARRAY(
-			SELECT x FROM pg_snapshot_xip($5::text::pg_snapshot) x
+			SELECT x FROM pg_snapshot_xip($6::text::pg_snapshot) x
 			WHERE pg_visible_in_snapshot(x, (SELECT pg_current_snapshot()))))
 		OFFSET 0
 	), page AS (
 		(SELECT * FROM late o WHERE position <= $2::bigint AND %[2]s ORDER BY position LIMIT %[3]d)
 		UNION ALL
-		(SELECT * FROM {outbox} o WHERE position > (SELECT $2::bigint) AND %[2]s ORDER BY position LIMIT %[3]d)
+		(SELECT * FROM {outbox} o WHERE position > (SELECT $2::bigint) AND position <= (SELECT $5::bigint)
+			AND %[2]s ORDER BY position LIMIT %[3]d)
 		ORDER BY position LIMIT %[3]d
 	), sized AS (
 		SELECT *, octet_length(topic)::bigint + coalesce(octet_length(key), 0) + coalesce(octet_length(sub_key), 0)
@@ -137,7 +145,8 @@ var readPage = sqldb.Statement{
 		SELECT position, octet_length(topic) + ifnull(octet_length(key), 0) + ifnull(octet_length(sub_key), 0)
 			+ ifnull(octet_length(message_id), 0) + ifnull(octet_length(dedup_id), 0) + ifnull(octet_length(metadata), 0)
 			+ ifnull(octet_length(binary_metadata), 0) + ifnull(octet_length(payload), 0) AS size
-		FROM {outbox} o WHERE $1 AND position > $2 AND (topic IN (SELECT value FROM json_each($3))) = $4 AND %[1]s
+		FROM {outbox} o WHERE $1 AND position > $2 AND position <= $5
+			AND (CAST(topic AS text) IN (SELECT value FROM json_each($3))) = $4 AND %[1]s
 		ORDER BY position LIMIT %[2]d
 	)
 	SELECT position, size, uuid, %[3]s,
@@ -155,14 +164,20 @@ var messageColumns = fmt.Sprintf(`CASE WHEN size <= %[1]d THEN topic ELSE '' END
 
 var lastPosition = sqldb.Statement{SQLite: `SELECT ifnull(max(position), 0) FROM {outbox}`}
 
+var (
+	nextPosition = sqldb.Statement{Postgres: `SELECT position FROM {outbox}
+		WHERE position > (SELECT CAST($1 AS bigint)) ORDER BY position LIMIT 1`}
+	beyondSpan = sqldb.Statement{Postgres: fmt.Sprintf(`SELECT 1 FROM {outbox} ORDER BY position LIMIT 1 OFFSET %d`, scanSpan)}
+)
+
 // read runs a scan. On PostgreSQL, snapshot must have been taken before.
 func (t *table) read(ctx context.Context, q querier, shards shardSet, s scan, snapshot string) (page, error) {
 	spellings := make([]string, 0, 2*len(s.topics))
 	for _, topic := range s.topics {
 		spellings = append(spellings, topic, "lane://default/"+topic)
 	}
-	args := []any{int32(shards), s.from.position, jsonArray(spellings), s.only}
-	// A page that is not full leads to the end, past any rows that were left out.
+	horizon := min(s.from.position, math.MaxInt64-scanSpan) + scanSpan
+	args := []any{int32(shards), s.from.position, jsonArray(spellings), s.only, horizon}
 	end := int64(math.MaxInt64)
 	if t.dialect == sqldb.Postgres {
 		args = append(args, s.from.snapshot)
@@ -177,11 +192,28 @@ func (t *table) read(ctx context.Context, q querier, shards shardSet, s scan, sn
 		}
 		return err
 	}, t.readSQL, args...)
-	p.full = len(p.rows) == pageRows || size >= pageBytes
-	if !p.full {
-		p.next.position = max(p.next.position, end)
+	if p.full = len(p.rows) == pageRows || size >= pageBytes; p.full || err != nil {
+		return p, err
 	}
+	// The cursor goes past the rows that were left out, and past any gap.
+	if horizon < end {
+		err = q.Query(ctx, func(result sqldb.Row) error {
+			err := result.Scan(&end)
+			end, p.full = end-1, true
+			return err
+		}, t.nextSQL, horizon)
+	}
+	p.next.position = max(p.next.position, end)
 	return p, err
+}
+
+// isShort reports whether the table has no more rows than one read crosses.
+func (t *table) isShort(ctx context.Context) (bool, error) {
+	var beyond int
+	err := t.write(ctx, func(ctx context.Context, tx sqldb.Querier, _ string) error {
+		return tx.Query(ctx, sqldb.Into(&beyond), t.db.SQL(beyondSpan))
+	})
+	return beyond == 0, err
 }
 
 // jsonArray passes a list as text, which every driver can.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -197,6 +198,32 @@ func TestARowWithAnotherServersXIDIsFound(t *testing.T) {
 	d.Await(0, countRows)
 	d.Exec("INSERT INTO {outbox} (xid, topic, key, payload) VALUES ('3', 'orders', 'k', '1'), ('99999999999', 'orders', 'k', '2')")
 	receive(t, client, topic).expect("k", numbers(3)...)
+}
+
+func TestOneReadCrossesALimitedPartOfABacklog(t *testing.T) {
+	t.Parallel()
+	sqltest.Only(t, func(t *testing.T, d *sqltest.Database) {
+		o, err := outbox.NewSQL(t.Context(), d.SQL, outbox.Config{})
+		require.NoError(t, err)
+		insert := "INSERT INTO {outbox} (position, topic, key, payload) OVERRIDING SYSTEM VALUE VALUES ($1, 'orders', 'k', $2)"
+		if d.Driver == sqltest.SQLite {
+			insert = strings.Replace(insert, "OVERRIDING SYSTEM VALUE", "", 1)
+		}
+		positions := []int64{1, outbox.ScanSpan, outbox.ScanSpan + 1, 1 << 40, 1<<40 + outbox.ScanSpan}
+		for i, position := range positions {
+			d.Exec(insert, position, []byte(strconv.Itoa(i)))
+		}
+		var starts []int64
+		for position, more := int64(0), true; more && len(starts) < 10; {
+			starts = append(starts, position)
+			position, more, err = o.ScanPast(t.Context(), position, topic)
+			require.NoError(t, err)
+		}
+		assert.Equal(t, []int64{0, positions[2] - 1, positions[3] - 1, positions[4] - 1}, starts)
+
+		_, got := relayed(t, d)
+		got.expect("k", numbers(len(positions))...)
+	}, sqltest.Postgres, sqltest.SQLite)
 }
 
 func TestPollingDeliversWithoutWakeUps(t *testing.T) {

@@ -32,13 +32,14 @@ type table struct {
 	relay   string
 	lease   time.Duration
 
-	readSQL, lastSQL, fenceSQL, deleteSQL string
+	readSQL, lastSQL, nextSQL, fenceSQL, deleteSQL string
 }
 
 func newTable(db database, dialect sqldb.Dialect, relay string, lease time.Duration) *table {
 	return &table{
 		db: db, dialect: dialect, relay: relay, lease: lease,
-		readSQL: db.SQL(readPage), lastSQL: db.SQL(lastPosition), fenceSQL: db.SQL(lockShard), deleteSQL: db.SQL(deleteRows),
+		readSQL: db.SQL(readPage), lastSQL: db.SQL(lastPosition), nextSQL: db.SQL(nextPosition),
+		fenceSQL: db.SQL(lockShard), deleteSQL: db.SQL(deleteRows),
 	}
 }
 

@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -200,8 +201,14 @@ func (t *term) park(ctx context.Context) error {
 func (t *term) chores(ctx context.Context, now time.Time) error {
 	t.lastChores = now
 	t.flow.tidy()
-	if now.Sub(t.lastRescan) >= t.relay.cfg.rescan && t.flow.rescan() {
+	if now.Sub(t.lastRescan) >= t.relay.cfg.rescan && t.flow.isQuiet() {
 		t.lastRescan = now
+		// Every key would wait while the cursor crossed a parked key's backlog.
+		if short, err := t.relay.table.isShort(ctx); err != nil {
+			return err
+		} else if short {
+			t.flow.rewind(math.MinInt64)
+		}
 	}
 	return t.relay.table.unpark(ctx, t.claim, t.flow.rewind)
 }
