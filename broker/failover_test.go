@@ -112,7 +112,7 @@ func TestTransactionalKeyedDelayedAndDeduplicatedComesOnceAndNotEarly(t *testing
 	acrossPrimaries(t, func(t *testing.T, s *shaky) {
 		pool := must(pgxpool.New(t.Context(), testenv.Postgres(t)))
 		defer pool.Close()
-		// The commit is left to a check-back, which the next primary makes.
+		// The commit is left to a check-back.
 		start := func() *txn.Producer[pgx.Tx] {
 			return must(txn.NewPgx(t.Context(), s.Client, pool, txn.Config{
 				Group: "shop", AfterCommit: func(context.Context, uuid.UUID) error { return assert.AnError },

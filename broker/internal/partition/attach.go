@@ -2,6 +2,7 @@ package partition
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/google/uuid"
 
@@ -99,7 +100,8 @@ func (p *Partition) reclaim(c *Consumer, r *wire.Reclaim, known uint64) {
 		m.runs[r.GetToken()] = lease{key: r.GetKey()}
 		g.occupy(r.GetKey(), 1)
 	}
-	if c.atMostOnce || offsets[len(offsets)-1] >= known || g.failureOf(r.GetOffset()).GetState() != journal.Failure_STATE_UNSPECIFIED {
+	heldOrDead := func(offset uint64) bool { return g.failureOf(offset).GetState() != journal.Failure_STATE_UNSPECIFIED }
+	if c.atMostOnce || offsets[len(offsets)-1] >= known || slices.ContainsFunc(offsets, heldOrDead) {
 		return
 	}
 	if r.GetState() == wire.Reclaim_STATE_FAILED && r.GetNack().GetAttempt() <= g.attempts(r.GetOffset()) {

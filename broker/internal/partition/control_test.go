@@ -149,3 +149,38 @@ func TestAStrictGroupRefusesToSelectBySubKey(t *testing.T) {
 	_, refusal := r.Manage(resolving(&wire.Resolve{Action: wire.Resolve_ACTION_DROP, Key: new("A"), SubKey: new("x")}), 0)
 	assert.Equal(t, invalid, refusal.GetCode())
 }
+
+func TestASiftThatASeekOvertakesStartsAgain(t *testing.T) {
+	r := newRig(t, nil)
+	r.publish("B", "B", "A")
+	r.create("g", &wire.GroupConfig{Filter: &wire.Filter{KeyPattern: "A"}})
+	r.fetch(1)
+	r.fetch(1)
+	r.settle()
+	r.fetch(1)
+	require.NotNil(t, r.fetching)
+	_, refusal := r.Manage(&wire.ManageGroupRequest{Group: "g", Command: &wire.ManageGroupRequest_Seek{Seek: &wire.Position{}}}, 0)
+	r.ok(refusal)
+	for range 6 {
+		r.fetch(3)
+		r.settle()
+	}
+	assert.EqualValues(t, 1, r.Status().GetGroups()[0].GetBacklog())
+}
+
+func TestALateReclaimOfABatchFreesNoHeldMessage(t *testing.T) {
+	r := newRig(t, nil)
+	r.publish("", "")
+	c := r.join("g", 2)
+	response, _ := r.Lease(c, true)
+	runs := response.GetRuns()
+	r.send(c, &wire.Report{Token: runs[0].GetToken(), End: true},
+		&wire.Report{Token: runs[1].GetToken(), End: true, Nack: &wire.Nack{Attempt: 1, Permanent: true}})
+	late := attachment("g", 1, 1)
+	late.Term, late.Reclaims = response.GetTerm(), []*wire.Reclaim{running(1, "", 0)}
+	late.Reclaims[0].Following = []uint64{1}
+	stale, refusal := r.Attach(late, func() {})
+	r.ok(refusal)
+	r.ok(r.Report(stale, &wire.ConsumeRequest{Leave: true}))
+	assert.Equal(t, []uint64{0}, r.consume("g"))
+}
