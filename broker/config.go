@@ -71,7 +71,7 @@ type Config struct {
 	// fail with [lanemq.ErrFull], and consuming goes on. Default: 10 million.
 	MaxBacklog int
 	// LaneBytes bounds the memory for unconfirmed messages, over all partitions:
-	// about 12 bytes for each in each group, and 330 for each key that has any.
+	// about 12 bytes for each in each group, and 210 for each key that has any.
 	// At the limit publishes fail with [lanemq.ErrFull], and consuming goes on.
 	// Go's collector may use as much again. Default: 1 GiB.
 	LaneBytes int64

@@ -13,32 +13,47 @@ import (
 // ahead may run. The first barrier may run once there are none. When it goes,
 // the lanes behind it move ahead, as far as the next barrier. So a hot key fans
 // out and folds back with no threshold and no switch-over.
+//
+// There may be millions of keys, so what only sub-keys need is kept apart. A key
+// without any, and a key's barriers, point to an empty one that is never written.
 type key struct {
 	name     string
 	barriers lane
-	subs     map[string]*lane
-	behind   laneHeap
-	ready    rota[lane]
-	length   int
-	// mostSubs is for shrinking subs.
-	ahead, runs, mostSubs int32
+	*split
+	length int
+	runs   int32
 
 	left   allowance
 	rank   uint8
 	paused bool
-	turn   link[key]
+	// barrierReady stands for the barriers' turn: no sub-key is ready when they are.
+	barrierReady bool
+	turn         link[key]
+}
+
+// split is a key's sub-keys.
+type split struct {
+	subs   map[string]*lane
+	behind laneHeap
+	ready  rota[lane]
+	// mostSubs is for shrinking subs.
+	ahead, mostSubs int32
 }
 
 type lane struct {
 	key     *key
-	subKey  string
 	offsets queue
 	leased  bool
-	side    side
-	index   int32 // in key.behind
+	*sub
+}
 
-	left allowance
-	turn link[lane]
+// sub is the rest of a sub-key's lane.
+type sub struct {
+	subKey string
+	side   side
+	index  int32 // in split.behind
+	left   allowance
+	turn   link[lane]
 }
 
 // side is where a sub-key's lane is counted.
@@ -57,17 +72,20 @@ func (s *Scheduler) newKey(name string) (k *key) {
 	if last := len(s.spare) - 1; last >= 0 {
 		k, s.spare = s.spare[last], s.spare[:last]
 	} else {
-		k = new(key)
+		k = &key{split: &s.noSplit}
 	}
-	k.name, k.barriers.key, k.paused = name, k, s.paused[name]
+	k.name, k.barriers, k.paused = name, lane{key: k, sub: &s.noSub}, s.paused[name]
 	return k
 }
 
 func (s *Scheduler) dropKey(k *key) {
 	s.keys = without(s.keys, k.name, &s.mostKeys)
 	s.laneBytes -= keyBytes + len(k.name)
+	if k.split != &s.noSplit {
+		s.laneBytes -= splitBytes
+	}
 	if len(s.spare) < maxSpareKeys {
-		*k = key{}
+		*k = key{split: &s.noSplit}
 		s.spare = append(s.spare, k)
 	}
 }
@@ -97,8 +115,8 @@ func (s *Scheduler) update(l *lane) {
 	for len(k.behind) > 0 && k.behind[0].offsets.first() < k.barriers.offsets.first() {
 		s.place(k.behind[0])
 	}
-	s.setReady(&k.barriers, k.ahead == 0 && k.barriers.offsets.len() > 0)
-	s.turns.update(k, s.terrain())
+	k.barrierReady = k.ahead == 0 && k.barriers.offsets.len() > 0 && s.isFree(&k.barriers)
+	s.updateTurn(k)
 	if len(k.subs) == 0 && k.barriers.offsets.len() == 0 && k.runs == 0 {
 		s.dropKey(k)
 	}
@@ -127,17 +145,15 @@ func (s *Scheduler) place(l *lane) {
 		l.side = behind
 		heap.Push(&k.behind, l)
 	}
-	s.setReady(l, l.side == ahead)
-}
-
-// setReady lists l for a turn if it is first in line and nothing else stops it.
-func (s *Scheduler) setReady(l *lane, first bool) {
-	if !first || l.leased || s.held(l.offsets.first()) {
+	if l.side != ahead || !s.isFree(l) {
 		l.turn.unlink()
 	} else if l.turn.list == nil {
-		l.key.ready.push(&l.turn, l, l.offsets.first(), s.terrain(), l.left > 0)
+		k.ready.push(&l.turn, l, l.offsets.first(), s.terrain(), l.left > 0)
 	}
 }
+
+// isFree reports whether nothing but other lanes can stop l.
+func (s *Scheduler) isFree(l *lane) bool { return !l.leased && !s.held(l.offsets.first()) }
 
 // limit is the offset before which a run of l must end.
 func (l *lane) limit() uint64 {

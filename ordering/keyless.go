@@ -67,12 +67,8 @@ func (p *pool) take(offset uint64) bool {
 }
 
 func (s *Scheduler) updateKeyless() {
-	k := s.keyless
-	// It is its key's only lane, so it needs no turn of its own.
-	if k.barriers.turn.unlink(); !s.pool.empty() {
-		k.ready.near.push(&k.barriers.turn, &k.barriers, s.pool.oldest())
-	}
-	s.turns.update(k, s.terrain())
+	s.keyless.barrierReady = !s.pool.empty()
+	s.updateTurn(s.keyless)
 }
 
 type offsetHeap []uint64

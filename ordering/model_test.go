@@ -269,6 +269,7 @@ func (m *model) check(t *rapid.T) {
 	require.Equal(t, len(m.messages), m.scheduler.Len())
 	require.Equal(t, len(ready) > 0, m.scheduler.Ready())
 	require.Equal(t, slices.ContainsFunc(ready, func(e *entry) bool { return m.runsOf(e.lane.Key) == 0 }), m.scheduler.Starved())
+	require.True(t, m.scheduler.Unwritten())
 	total := 0
 	for _, k := range m.scheduler.Largest(10) {
 		require.Len(t, m.where(func(e *entry) bool { return e.lane.Key == k.Key }), k.Backlog)

@@ -42,7 +42,10 @@ func (s *Scheduler) nextRun(limit, keylessLimit int) *Run {
 		}
 		return s.start(&k.barriers, offsets)
 	}
-	l := k.ready.next(land)
+	l := &k.barriers
+	if !k.barrierReady {
+		l = k.ready.next(land)
+	}
 	offsets, n, end := l.offsets.all, 1, l.limit()
 	far := offsets[0] < land.near
 	if far {
@@ -53,6 +56,8 @@ func (s *Scheduler) nextRun(limit, keylessLimit int) *Run {
 	}
 	if far {
 		k.left.spend(n, limit)
+	}
+	if far && l != &k.barriers {
 		l.left.spend(n, limit)
 	}
 	return s.start(l, slices.Clone(offsets[:n]))

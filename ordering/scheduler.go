@@ -59,6 +59,8 @@ type Scheduler struct {
 	mostKeys  int32
 	length    int
 	region    uint64
+	noSplit   split
+	noSub     sub
 	next      uint64 // the lowest offset that may be added
 }
 
@@ -123,7 +125,7 @@ func (s *Scheduler) Pause(name string, paused bool) {
 	}
 	if l := s.lane(Lane{Key: name}); l != nil {
 		l.key.paused = paused
-		s.turns.update(l.key, s.terrain())
+		s.updateTurn(l.key)
 	}
 }
 
@@ -217,10 +219,16 @@ func (s *Scheduler) makeLane(id Lane) *lane {
 	}
 	l := k.subs[id.SubKey]
 	if l == nil {
-		if k.subs == nil {
-			k.subs = map[string]*lane{}
+		if k.split == &s.noSplit {
+			k.split = &split{subs: map[string]*lane{}}
+			s.laneBytes += splitBytes
 		}
-		l = &lane{key: k, subKey: strings.Clone(id.SubKey)}
+		both := &struct {
+			lane
+			rest sub
+		}{rest: sub{subKey: strings.Clone(id.SubKey)}} // one allocation
+		both.lane = lane{key: k, sub: &both.rest}
+		l = &both.lane
 		k.subs[l.subKey] = l
 		s.laneBytes += subKeyBytes + len(l.subKey)
 	}

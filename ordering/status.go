@@ -8,8 +8,9 @@ import (
 
 // Roughly what each thing costs in memory, with its map entry.
 const (
-	keyBytes    = 320
-	subKeyBytes = 170
+	keyBytes    = 200
+	splitBytes  = 340
+	subKeyBytes = 190
 	offsetBytes = 12
 	holdBytes   = 40
 )

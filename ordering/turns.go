@@ -25,15 +25,26 @@ func (t *turns) first() *rota[key] {
 	return nil
 }
 
-// update leaves k in its place unless its rank has changed.
-func (t *turns) update(k *key, land terrain) {
-	rank, ready := uint8(min(k.runs, ranks-1)), k.ready.first()
-	if ready == nil || k.paused {
+// updateTurn leaves k in its place unless its rank has changed.
+func (s *Scheduler) updateTurn(k *key) {
+	rank := uint8(min(k.runs, ranks-1))
+	if k.paused || !k.barrierReady && k.ready.first() == nil {
 		k.turn.unlink()
 	} else if k.turn.list == nil || k.rank != rank {
 		k.turn.unlink()
 		k.rank = rank
-		t.byRuns[rank].push(&k.turn, k, ready.offset, land, k.left > 0)
-		t.filled |= 1 << rank
+		s.turns.byRuns[rank].push(&k.turn, k, s.nextOffset(k), s.terrain(), k.left > 0)
+		s.turns.filled |= 1 << rank
 	}
+}
+
+// nextOffset is where a ready key's next run is likely to start.
+func (s *Scheduler) nextOffset(k *key) uint64 {
+	switch {
+	case k == s.keyless:
+		return s.pool.oldest()
+	case k.barrierReady:
+		return k.barriers.offsets.first()
+	}
+	return k.ready.first().offset
 }
