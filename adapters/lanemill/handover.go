@@ -17,9 +17,9 @@ import (
 // order and the bound on concurrency come from here: a worker puts its message
 // in the channel, and waits for the Ack or Nack.
 //
-// It waits even when the lease is lost, because the Watermill handler is still
-// running. Such a message is stale. The broker may send its lane again, to
-// another of our workers, which then waits for the stale one to end.
+// It waits even when the lease is lost, up to HandlerTimeout, because the Watermill
+// handler is still running. Such a message is stale. The broker may send its lane
+// again, to another of our workers, which then waits for the stale one to end.
 //
 // The channel has room for every worker, so a send never blocks, and a worker
 // waits on nothing that the others share. To take a message back, another

@@ -15,6 +15,7 @@ import (
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/sqldb/sqltest"
+	"github.com/lanemq/lanemq/internal/testenv/proxy"
 )
 
 // rig is a broker, and a publisher for its topic "orders".
@@ -102,6 +103,29 @@ func TestGroupSettingsHoldWhoeverMakesTheGroup(t *testing.T) {
 			assert.ErrorIs(t, openSubscriber(t, r.addr, lanemill.SubscriberConfig{}).SubscribeInitialize("orders"), lanemq.ErrExists)
 		})
 	}
+}
+
+func TestSubscriberThatDoesNotSayStrictKeepsAStrictGroupsOrder(t *testing.T) {
+	r := newRig(t, laneMessage("stale", "uk", "a"))
+	other := openSubscriber(t, r.addr, lanemill.SubscriberConfig{Strict: true})
+	require.NoError(t, other.SubscribeInitialize("orders"))
+	link := proxy.Start(t, r.addr)
+	messages := subscribeTo(t, openSubscriber(t, link.Addr(), lanemill.SubscriberConfig{Lease: 2 * time.Second}), "orders")
+	stale := nextFrom(t, messages)
+	defer stale.Nack()
+
+	link.Refuse()
+	nextFrom(t, stale.Context().Done())
+	nextFrom(t, subscribeTo(t, other, "orders")).Ack()
+	require.NoError(t, other.Close())
+	r.publish(laneMessage("behind", "uk", "b"))
+	link.Restore()
+	r.awaitBlocked(lanemq.BlockedHolder)
+	r.publish(laneMessage("abroad", "fr", ""))
+	expectPayloads(t, messages, "abroad")
+	assert.Empty(t, messages)
+	stale.Nack()
+	expectPayloads(t, messages, "behind")
 }
 
 func TestHungHandlersCountAttemptsAndFreeTheOnlyWorker(t *testing.T) {
