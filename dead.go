@@ -42,7 +42,7 @@ func (g *Group) Dead(ctx context.Context) iter.Seq2[DeadMessage, error] {
 		partitions, err := g.partitions(ctx, false)
 		missing := 0
 		for _, partition := range partitions {
-			more := false
+			var more bool
 			if more, err = g.listDead(ctx, partition, yield); errors.Is(err, ErrNotFound) {
 				if missing++; missing < len(partitions) {
 					err = nil

@@ -92,6 +92,6 @@ func (p *Partition) estimateMemory() {
 	const delayedBytes, undecidedBytes = 24, 256
 	p.memory = p.delays.group.owed*delayedBytes + len(p.undecided)*undecidedBytes
 	for _, g := range p.groups.all {
-		p.memory += g.lanes.Bytes() + g.failures.bytes
+		p.memory += g.lanes.Bytes() + g.bytes
 	}
 }
