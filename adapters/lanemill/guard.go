@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/lanemq/lanemq/dedup"
@@ -109,6 +110,10 @@ func encodeReturned(returned []*message.Message) ([]byte, error) {
 	for i, msg := range returned {
 		if msg == nil {
 			return nil, invalidf("the handler returned a nil message")
+		}
+		// Or each delivery would publish it under another ID, past any inbox.
+		if msg.UUID == "" {
+			msg.UUID = watermill.NewUUID()
 		}
 		kept[i] = keptMessage{UUID: msg.UUID, Metadata: msg.Metadata, Payload: msg.Payload}
 	}

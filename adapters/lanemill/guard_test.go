@@ -133,7 +133,7 @@ func TestGuardedHandlersMessagesSurviveAFailedPublishWithOneEffect(t *testing.T)
 			runs.Add(1)
 			receipt := message.NewMessageWithContext(msg.Context(), uuid.NewString(), []byte("\x00\xff"))
 			receipt.Metadata.Set("signature", "\xfe\x00")
-			return []*message.Message{receipt, message.NewMessage(uuid.NewString(), nil)}, nil
+			return []*message.Message{receipt, message.NewMessage("", nil)}, nil
 		}, r.middleware(nil))
 		r.awaitConfirms()
 
@@ -143,6 +143,7 @@ func TestGuardedHandlersMessagesSurviveAFailedPublishWithOneEffect(t *testing.T)
 		for i, msg := range sent {
 			assert.True(t, msg.Equals(lost[i]), "%+v, not %+v", msg, lost[i])
 			assert.NotNil(t, msg.Metadata)
+			assert.NotEmpty(t, msg.UUID)
 		}
 	})
 }

@@ -96,6 +96,7 @@ func outboxRetryCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "every row that is parked")
+	ignoreVariable(cmd.Flags().Lookup("all"))
 	return onOutbox(cmd, func(ctx context.Context, box anyOutbox) error {
 		retry := func(positions []int64) error {
 			return tell(cmd, "released", positions, box.Retry(ctx, positions...))

@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/pflag"
 	_ "modernc.org/sqlite" // the driver "sqlite"
 
+	"github.com/lanemq/lanemq/internal/pgurl"
 	"github.com/lanemq/lanemq/outbox"
 )
 
@@ -59,7 +59,7 @@ func (f *databaseFlags) open(ctx context.Context, create bool) (database, error)
 	}
 	cfg, err := pgxpool.ParseConfig(f.url)
 	if err != nil {
-		return database{}, fmt.Errorf("--db is not valid: %s", parseProblem(err))
+		return database{}, fmt.Errorf("--db is not valid: %s", pgurl.Problem(err))
 	}
 	// It prepares nothing by name, so it works behind every PgBouncer.
 	if !strings.Contains(f.url, "default_query_exec_mode") {
@@ -70,22 +70,6 @@ func (f *databaseFlags) open(ctx context.Context, create bool) (database, error)
 	}
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
 	return database{pool: pool}, err
-}
-
-// parseProblem leaves out all that pgx quotes. In text that does not parse,
-// nobody can tell where the password ends.
-func parseProblem(err error) string {
-	parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err)
-	if !ok {
-		return "a setting is wrong"
-	}
-	bare := *parseErr
-	bare.ConnString = ""
-	problem := strings.TrimPrefix(bare.Error(), "cannot parse ``: ")
-	if end := strings.IndexAny(problem, `(:"`); end >= 0 {
-		problem = problem[:end]
-	}
-	return strings.TrimSpace(problem)
 }
 
 func openSQLite(path string, create bool) (database, error) {

@@ -37,7 +37,8 @@ func openSQLite(dir string) *databases {
 func openPostgres(ctx context.Context, postgresURL, schema string) (*databases, error) {
 	cfg, err := pgx.ParseConfig(postgresURL)
 	if err != nil {
-		return nil, fmt.Errorf("--db: %w", err)
+		// pgx's error may quote the password.
+		return nil, errors.New("--db is not a valid PostgreSQL URL")
 	}
 	cfg.RuntimeParams["search_path"] = schema
 	d := &databases{kind: "PostgreSQL", schema: schema}

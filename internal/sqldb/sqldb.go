@@ -121,7 +121,8 @@ func whileBusy(ctx context.Context, try func() error) error {
 	}
 }
 
-// Query reads outside any transaction.
+// Query reads outside any transaction. A statement that also writes may find
+// SQLite busy after its rows, and then runs again: use Write for those.
 func (db *DB[T]) Query(ctx context.Context, each func(Row) error, query string, args ...any) error {
 	return whileBusy(ctx, func() error { return db.driver.Query(ctx, each, query, args...) })
 }

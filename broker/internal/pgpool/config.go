@@ -12,6 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lanemq/lanemq/internal/pgurl"
 )
 
 const (
@@ -45,7 +47,7 @@ func Parse(url, schema string) (*Config, error) {
 	// pgxpool's parser, so that a URL with its settings does not send them to the server.
 	parsed, err := pgxpool.ParseConfig(url)
 	if err != nil {
-		return nil, fmt.Errorf("the PostgreSQL URL is not valid: %s", withoutInput(err))
+		return nil, fmt.Errorf("the PostgreSQL URL is not valid: %s", pgurl.Problem(err))
 	}
 
 	base := &parsed.ConnConfig.Config
@@ -78,22 +80,6 @@ func spillsPassword(url string) bool {
 	authority, path, _ := strings.Cut(rest, "/")
 	path, _, _ = strings.Cut(path, "?")
 	return strings.Count(authority, "@") > 1 || strings.Contains(path, "@")
-}
-
-// withoutInput keeps pgx's own words, and drops all that it quotes: it cannot
-// always find the password in a URL that it cannot parse.
-func withoutInput(err error) string {
-	parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err)
-	if !ok {
-		return "a setting is wrong"
-	}
-	bare := *parseErr
-	bare.ConnString = ""
-	words := strings.TrimPrefix(bare.Error(), "cannot parse ``: ")
-	if end := strings.IndexAny(words, `(:"`); end >= 0 {
-		words = words[:end]
-	}
-	return strings.TrimSpace(words)
 }
 
 func (c *Config) quotedSchema() string { return `"` + strings.ReplaceAll(c.schema, `"`, `""`) + `"` }
