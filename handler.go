@@ -40,8 +40,8 @@ type Handler func(ctx context.Context, delivery *Delivery) error
 type BatchHandler func(ctx context.Context, deliveries []*Delivery) error
 
 // ErrNotHandled is for a [Handler] to return when it has not started on the
-// message, because its program is stopping. The message goes back to the group
-// at once, and no attempt is counted.
+// message, as when its program is stopping or another worker has it. The message
+// goes back to the group at once, and no attempt is counted.
 var ErrNotHandled = errors.New("lanemq: not handled")
 
 // RetryAfter wraps a handler's error so that the next attempt comes after d, up
