@@ -23,4 +23,3 @@ func Problem(err error) string {
 	}
 	return strings.TrimSpace(words)
 }
-
