@@ -186,7 +186,8 @@ func (r *received) await(key string, count int) (messages []lanemq.Message) {
 	sqltest.Until(r.t, fmt.Sprintf("%d messages of key %q", count, key), func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		messages = slices.Clone(r.byKey[key])
+		// Not a copy: under -race one takes longer than a poll, and starves the handler.
+		messages = slices.Clip(r.byKey[key])
 		return len(messages) >= count
 	})
 	return messages
