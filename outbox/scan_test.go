@@ -89,7 +89,12 @@ func TestAnOpenTransactionNeitherStopsNorSlowsTheScan(t *testing.T) {
 			relay, got := b.relay(outbox.RelayConfig{Client: client}), receive(t, client, topic)
 			for i := range rounds {
 				if i == 10 {
-					d.Exec(insertSeries, topic, "bulk", 0, dead)
+					// Each poll before the commit would read these rows too, and
+					// make the count of dead ones depend on timing.
+					tx := d.Begin()
+					require.NoError(t, tx.Exec(t.Context(), d.Render("LOCK TABLE {outbox}")))
+					require.NoError(t, tx.Exec(t.Context(), d.Render(insertSeries), topic, "bulk", 0, dead))
+					b.commit(tx)
 					got.await("bulk", dead)
 				}
 				b.send(event("k", strconv.Itoa(i)))
