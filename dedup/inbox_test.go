@@ -98,6 +98,8 @@ func TestWorkerThatHasLostItsLeaseDoesNotCommit(t *testing.T) {
 func TestTransactionThatSQLiteRolledBackIsReported(t *testing.T) {
 	d := sqltest.New(t, sqltest.SQLite)
 	in := open(t, d, dedup.InboxConfig{})
+	// The clean-up could take the write lock that the rollback frees, and nothing waits for it.
+	require.NoError(t, in.close())
 	d.Exec("CREATE TABLE strict (id text NOT NULL)")
 	for _, result := range []error{nil, errOnPurpose} {
 		err := in.handler(func(ctx context.Context, tx sqltest.Tx, m *lanemq.Delivery) error {
