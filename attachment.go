@@ -103,6 +103,8 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 		Name:        c.cfg.Name,
 		Batches:     c.workers.handler == nil,
 		AtMostOnce:  c.cfg.AtMostOnce,
+		Priority:    c.cfg.Priority,
+		MustExist:   c.cfg.MustExist,
 		Term:        a.term,
 		Incarnation: a.incarnation,
 		Reclaims:    request.GetAttach().GetReclaims(),

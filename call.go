@@ -11,6 +11,7 @@ func (w *workers) deliver(r *run, index int) (*Delivery, error) {
 	m, err := decodeMessage(w.cfg.Topic, r.GetMessages()[index])
 	return &Delivery{
 		Message: m, Group: w.cfg.Group, Partition: r.source.index, Offset: r.GetOffsets()[index], Attempt: int(r.attempt(index)),
+		Retained: m.Retain && r.GetOffsets()[index] < r.retainedBefore,
 	}, err
 }
 

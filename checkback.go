@@ -32,6 +32,8 @@ type Check struct {
 	Transaction, Database uuid.UUID
 	// Topic, Key and SubKey are those of the half's first message.
 	Topic, Key, SubKey string
+	// Partition is the index of the half's partition.
+	Partition int
 }
 
 // Checker tells how a transaction ended. An error or a panic counts as
@@ -101,7 +103,9 @@ func (p *Producer) serveCheckBacks(checker Checker) error {
 }
 
 func (p *Producer) check(ctx context.Context, checker Checker, question *wire.CheckBackResponse) wire.Verdict {
-	check := Check{Topic: wire.ShortTopic(question.GetTopic()), Key: question.GetKey(), SubKey: question.GetSubKey()}
+	check := Check{
+		Topic: wire.ShortTopic(question.GetTopic()), Key: question.GetKey(), SubKey: question.GetSubKey(), Partition: int(question.GetPartition()),
+	}
 	copy(check.Transaction[:], question.GetTransaction())
 	copy(check.Database[:], question.GetDatabase())
 	ctx, cancel := context.WithTimeout(ctx, wire.CheckTimeout)

@@ -34,10 +34,11 @@ type Client struct {
 	timeout time.Duration
 	log     *slog.Logger
 
-	mu        sync.Mutex
-	closed    bool
-	consumers map[*Consumer]struct{}
-	producers map[*Producer]struct{}
+	mu            sync.Mutex
+	closed        bool
+	subscriptions map[*Subscription]struct{}
+	consumers     map[*Consumer]struct{}
+	producers     map[*Producer]struct{}
 }
 
 // NewClient checks cfg and returns a client, which connects on first use.
@@ -53,22 +54,23 @@ func NewClient(cfg Config) (*Client, error) {
 		return nil, invalidf("%v", err)
 	}
 	return &Client{
-		pool:      pool,
-		timeout:   cmp.Or(cfg.Timeout, defaultTimeout),
-		log:       cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		consumers: map[*Consumer]struct{}{},
-		producers: map[*Producer]struct{}{},
+		pool:          pool,
+		timeout:       cmp.Or(cfg.Timeout, defaultTimeout),
+		log:           cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		subscriptions: map[*Subscription]struct{}{},
+		consumers:     map[*Consumer]struct{}{},
+		producers:     map[*Producer]struct{}{},
 	}, nil
 }
 
-// Close closes the client's consumers, then its producers, which their
-// handlers may still need, and then the connection.
+// Close closes the client's consumers and subscriptions, then its producers, which
+// their handlers may still need, and then the connection.
 func (c *Client) Close() error {
 	c.mu.Lock()
 	wasClosed := c.closed
 	c.closed = true
-	consumers, producers := c.consumers, c.producers
-	c.consumers, c.producers = nil, nil
+	consumers, subscriptions, producers := c.consumers, c.subscriptions, c.producers
+	c.consumers, c.subscriptions, c.producers = nil, nil, nil
 	c.mu.Unlock()
 	if wasClosed {
 		return nil
@@ -77,6 +79,9 @@ func (c *Client) Close() error {
 	var errs []error
 	for consumer := range consumers {
 		consumer.Stop()
+	}
+	for subscription := range subscriptions {
+		errs = append(errs, subscription.Close())
 	}
 	for consumer := range consumers {
 		errs = append(errs, consumer.Close())

@@ -24,16 +24,24 @@ type ConsumerConfig struct {
 	// every message. The first consumer makes it, with the settings below.
 	Group string
 
-	// Start, Filter and Strict are those of [GroupConfig].
-	Start  Position
-	Filter Filter
-	Strict bool
+	// These are those of [GroupConfig].
+	Start        Position
+	SkipRetained bool
+	Filter       Filter
+	Strict       bool
+	Limits       *GroupLimits
+	// MustExist fails with [ErrNotFound], rather than make the group.
+	MustExist bool
 	// These are the group's [FailurePolicy]. Each that is not zero replaces the
 	// group's when the consumer joins.
 	MinBackoff, MaxBackoff time.Duration
 	MaxAttempts            int
 	OnLimit                OnLimit
 
+	// Priority ranks the group's consumers: only those with the highest get
+	// messages, and the others stand by until these have left or lost their
+	// leases. A consumer that is outranked finishes what it has. Default: 0.
+	Priority int32
 	// AtMostOnce confirms messages, on disk, before their handler starts. None is
 	// ever handled twice, and an error, a crash or a lost connection loses some.
 	// Default: at least once. For exactly-once effects, see package dedup.
@@ -61,9 +69,10 @@ type ConsumerConfig struct {
 }
 
 func (cfg ConsumerConfig) group() GroupConfig {
-	return GroupConfig{Start: cfg.Start, Filter: cfg.Filter, Strict: cfg.Strict, FailurePolicy: FailurePolicy{
-		MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts, OnLimit: cfg.OnLimit,
-	}}
+	return GroupConfig{
+		Start: cfg.Start, SkipRetained: cfg.SkipRetained, Filter: cfg.Filter, Strict: cfg.Strict, Limits: cfg.Limits,
+		FailurePolicy: FailurePolicy{MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts, OnLimit: cfg.OnLimit},
+	}
 }
 
 func (cfg ConsumerConfig) checked() (ConsumerConfig, error) {

@@ -14,7 +14,7 @@ var (
 	ErrInvalid = errors.New("lanemq: invalid")
 	// ErrTooLarge means that the input is past the limit that the error names.
 	ErrTooLarge = errors.New("lanemq: too large")
-	// ErrFull means that the broker is at a limit. Retry once it has drained.
+	// ErrFull means that the broker is at a limit, or a quota is full. Retry once it has drained.
 	ErrFull = errors.New("lanemq: full")
 	// ErrUnavailable means that the broker could not be reached in time, or cannot
 	// tell just now whether the message is a duplicate. Retry.
@@ -44,6 +44,10 @@ var (
 	// ErrCorrupt means that the partition has stopped because its stored data
 	// fails its checks. Call an operator.
 	ErrCorrupt = errors.New("lanemq: corrupt")
+	// ErrTooSlow means that a [Subscription] fell too far behind and was cut off.
+	ErrTooSlow = errors.New("lanemq: too slow")
+	// ErrConflict means that a [Record] has another version. Read it again.
+	ErrConflict = errors.New("lanemq: conflict")
 	// ErrClosed means that the client or producer has been closed.
 	ErrClosed = errors.New("lanemq: closed")
 )
@@ -91,6 +95,10 @@ func fromWire(e *wire.Error) error {
 		kind = ErrUndecided
 	case wire.Code_CODE_CORRUPT:
 		kind = ErrCorrupt
+	case wire.Code_CODE_TOO_SLOW:
+		kind = ErrTooSlow
+	case wire.Code_CODE_CONFLICT:
+		kind = ErrConflict
 	}
 	return fmt.Errorf("%w: %s", kind, e.GetReason())
 }

@@ -153,7 +153,7 @@ func (g *Group) partitions(ctx context.Context, create bool) ([]*wire.Partition,
 	topic, err := g.client.locate(ctx, name, create)
 	partitions := make([]*wire.Partition, len(topic.GetPartitions()))
 	for i := range partitions {
-		partitions[i] = &wire.Partition{Topic: name, Index: uint32(i), TopicId: topic.GetId()}
+		partitions[i] = partitionOf(topic, i)
 	}
 	return partitions, err
 }

@@ -1,6 +1,7 @@
 package lanemq
 
 import (
+	"cmp"
 	"math"
 	"time"
 	"unicode/utf8"
@@ -8,23 +9,41 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// GroupConfig makes a group. Of its fields, only the policy can be changed later.
+// GroupConfig makes a group. Of its fields, only the policy and the limits can be changed later.
 type GroupConfig struct {
 	// Start is where a new group begins. Default: [Earliest].
 	Start Position
+	// SkipRetained keeps the retained messages from a new group that starts at [Latest].
+	SkipRetained bool
 	// Filter must be the same for all who join the group, or they get [ErrExists].
 	Filter Filter
 	// Strict ignores sub-keys, so that each key is one lane. Asking for it in a
 	// group that was made without gets [ErrExists].
 	Strict        bool
 	FailurePolicy FailurePolicy
+	// Limits, unless nil, replaces the group's. Default: none.
+	Limits *GroupLimits
 }
 
-// Filter selects the messages that match both of its parts, of at most 4 KiB
+// GroupLimits are for a group whose consumer may never come back, such as a
+// device's or a requester's. Past one, the group is deleted with its backlog
+// and counted in [TopicStatus], and its consumers end with [ErrNotFound]. Each
+// partition judges for itself. A field that is zero is no limit.
+type GroupLimits struct {
+	// Idle is how long the group may have no consumer.
+	Idle time.Duration
+	// Messages and Bytes are how much it may leave unconfirmed.
+	Messages, Bytes int64
+}
+
+// Filter selects the messages that match all of its parts, of at most 4 KiB
 // each. What it skips counts as confirmed. Its zero value selects everything.
 type Filter struct {
 	// KeyPattern is a key in which * matches any text. Write \* for a star.
 	KeyPattern string
+	// MQTT is an MQTT topic filter on the key: + matches one of its levels, which
+	// / separates, and a last # any number. Neither matches a leading $.
+	MQTT string
 	// Expression is in CEL, on the strings id, key and sub_key, and the map
 	// metadata: metadata.type == "paid". One that fails on a message, as it does
 	// on a name that the metadata lacks, skips it. One that passes the limit on
@@ -46,7 +65,8 @@ type FailurePolicy struct {
 	OnLimit OnLimit
 }
 
-// NoLimit is the [FailurePolicy.MaxAttempts] that retries for ever.
+// NoLimit is the [FailurePolicy.MaxAttempts] that retries for ever, and the TTL
+// or quota in [Settings] that overrides an inherited one with none.
 const NoLimit = -1
 
 // OnLimit is what becomes of a message that is not to be tried again.
@@ -97,19 +117,51 @@ func (p Position) toWire(age time.Duration) *wire.Position {
 }
 
 func (cfg GroupConfig) check() error {
-	for _, part := range []string{cfg.Filter.KeyPattern, cfg.Filter.Expression} {
+	if l := cfg.Limits; l != nil && min(int64(l.Idle), l.Messages, l.Bytes) < 0 {
+		return invalidf("one of the group's Limits is negative")
+	}
+	return cmp.Or(cfg.Filter.check(), cfg.FailurePolicy.check())
+}
+
+func (cfg GroupConfig) toWire(age time.Duration) *wire.GroupConfig {
+	sent := &wire.GroupConfig{
+		Strict: cfg.Strict, Start: cfg.Start.toWire(age), SkipRetained: cfg.SkipRetained,
+		FailurePolicy: cfg.FailurePolicy.toWire(), Filter: cfg.Filter.toWire(),
+	}
+	if l := cfg.Limits; l != nil {
+		sent.Limits = &wire.GroupLimits{IdleMs: ceilMillis(l.Idle), Messages: uint64(l.Messages), Bytes: uint64(l.Bytes)}
+	}
+	return sent
+}
+
+// toGroupConfig is for a declared group, or for one that exists.
+func toGroupConfig(cfg *wire.GroupConfig) GroupConfig {
+	read := GroupConfig{
+		SkipRetained: cfg.GetSkipRetained(), Filter: toFilter(cfg.GetFilter()), Strict: cfg.GetStrict(),
+		FailurePolicy: toFailurePolicy(cfg.GetFailurePolicy()),
+	}
+	_, read.Start.latest = cfg.GetStart().GetKind().(*wire.Position_Latest)
+	if l := cfg.GetLimits(); l != nil {
+		read.Limits = &GroupLimits{Idle: millis(int64(l.GetIdleMs())), Messages: int64(l.GetMessages()), Bytes: int64(l.GetBytes())}
+	}
+	return read
+}
+
+func (f Filter) check() error {
+	for _, part := range []string{f.KeyPattern, f.MQTT, f.Expression} {
 		if len(part) > wire.MaxFilterBytes || !utf8.ValidString(part) {
 			return invalidf("each part of the Filter must be UTF-8, of at most %d bytes", wire.MaxFilterBytes)
 		}
 	}
-	return cfg.FailurePolicy.check()
+	return nil
 }
 
-func (cfg GroupConfig) toWire(age time.Duration) *wire.GroupConfig {
-	return &wire.GroupConfig{
-		Strict: cfg.Strict, Start: cfg.Start.toWire(age), FailurePolicy: cfg.FailurePolicy.toWire(),
-		Filter: &wire.Filter{KeyPattern: cfg.Filter.KeyPattern, Expression: cfg.Filter.Expression},
-	}
+func (f Filter) toWire() *wire.Filter {
+	return &wire.Filter{KeyPattern: f.KeyPattern, Mqtt: f.MQTT, Expression: f.Expression}
+}
+
+func toFilter(f *wire.Filter) Filter {
+	return Filter{KeyPattern: f.GetKeyPattern(), MQTT: f.GetMqtt(), Expression: f.GetExpression()}
 }
 
 func (p FailurePolicy) check() error {
@@ -134,12 +186,20 @@ func (p FailurePolicy) toWire() *wire.FailurePolicy {
 }
 
 func toFailurePolicy(p *wire.FailurePolicy) FailurePolicy {
-	policy := FailurePolicy{
-		MinBackoff: time.Duration(p.GetMinBackoffMs()) * time.Millisecond, MaxBackoff: time.Duration(p.GetMaxBackoffMs()) * time.Millisecond,
-		MaxAttempts: int(p.GetMaxAttempts()), OnLimit: Hold,
+	return FailurePolicy{
+		MinBackoff: millis(int64(p.GetMinBackoffMs())), MaxBackoff: millis(int64(p.GetMaxBackoffMs())),
+		MaxAttempts: int(p.GetMaxAttempts()), OnLimit: keyOf(onLimits, p.GetOnLimit()),
 	}
-	if p.GetOnLimit() == wire.FailurePolicy_ON_LIMIT_DEAD {
-		policy.OnLimit = Dead
+}
+
+func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
+
+// keyOf reads one of the tables from the API's names to the protocol's backwards.
+func keyOf[K, V comparable](table map[K]V, value V) (missing K) {
+	for key, v := range table {
+		if v == value {
+			return key
+		}
 	}
-	return policy
+	return missing
 }

@@ -15,7 +15,7 @@ import (
 // kept for long.
 type Delivery struct {
 	Message
-	// Group is the consumer's group.
+	// Group is the consumer's group. It is empty in a [Subscription].
 	Group string
 	// Partition and Offset say where the message is stored.
 	Partition int
@@ -23,6 +23,9 @@ type Delivery struct {
 	// Attempt is 1, plus the number of times that a handler in this group has
 	// failed on the message.
 	Attempt int
+	// Retained means that the message is from before the group or subscription
+	// began, and comes because it is its key's retained message.
+	Retained bool
 }
 
 // Handler handles one message. Nil confirms it. An error or a panic has it

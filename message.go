@@ -24,7 +24,7 @@ const (
 type Message struct {
 	// Topic is "orders", or "lane://domain/orders" outside the default domain.
 	// Names have up to 255 ASCII letters, digits and . _ - : and a topic is
-	// made on first use.
+	// made on first use, unless its domain forbids that.
 	Topic string
 	// ID identifies the message to an inbox. The producer fills an empty one
 	// with a UUIDv7.
@@ -46,6 +46,10 @@ type Message struct {
 	// DueAt is by the broker's clock. Consumers see neither.
 	Delay time.Duration
 	DueAt time.Time
+	// Retain makes this its key's retained message, which outlives retention and
+	// is the first that a new subscriber gets, or a new group that starts at
+	// [Latest]. With an empty payload it clears that. It needs a key.
+	Retain bool
 	// Metadata has at most 1,024 entries.
 	Metadata map[string]string
 	Payload  []byte
@@ -76,6 +80,9 @@ func (m *Message) size() int {
 	size := wire.MessageSize(max(len(m.ID), idBytes), m.Key, m.SubKey, m.Metadata, m.Payload) + wire.DedupIDSize(m.DedupID)
 	if m.isDelayed() {
 		size += wire.DueSize
+	}
+	if m.Retain {
+		size += wire.RetainSize
 	}
 	return size
 }
@@ -120,7 +127,7 @@ func (m *Message) encode(buffer []byte) (encoded, error) {
 		e.id = newID().String()
 	}
 	e.data = wire.AppendMessage(buffer, e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
-	e.data = wire.AppendDue(wire.AppendDedupID(e.data, m.DedupID), m.due())
+	e.data = wire.AppendRetain(wire.AppendDue(wire.AppendDedupID(e.data, m.DedupID), m.due()), m.Retain)
 	if _, refusal := wire.CheckMessage(e.data); refusal != nil {
 		return e, fromWire(refusal)
 	}
@@ -151,7 +158,7 @@ func decodeMessage(topic string, data []byte) (Message, error) {
 	}
 	text := string(view.ID) + string(view.Key) + string(view.SubKey) // one allocation
 	id, key, subKey := text[:len(view.ID)], text[len(view.ID):len(text)-len(view.SubKey)], text[len(text)-len(view.SubKey):]
-	return Message{Topic: topic, ID: id, Key: key, SubKey: subKey, Metadata: view.Metadata(), Payload: view.Payload}, nil
+	return Message{Topic: topic, ID: id, Key: key, SubKey: subKey, Retain: view.Retain, Metadata: view.Metadata(), Payload: view.Payload}, nil
 }
 
 // topicName checks a topic's name and returns its shortest spelling, so that

@@ -33,6 +33,10 @@ type ProducerConfig struct {
 	// BufferBytes bounds the messages that wait for an ack. At the limit a
 	// publish waits for room. Default: 64 MiB.
 	BufferBytes int
+	// NeedsStrong has messages refused with [ErrInvalid] by a topic that is
+	// [Eventual] or in [Broadcast] mode, for a caller that forgets them once they
+	// are acked. Such topics always refuse halves.
+	NeedsStrong bool
 }
 
 // Producer publishes messages. It is safe for concurrent use, and faster when
@@ -44,6 +48,7 @@ type Producer struct {
 	client      *Client
 	id          uuid.UUID
 	group       string
+	needsStrong bool
 	bufferBytes int64
 	buffer      *semaphore.Weighted
 	buffers     wire.Buffers
@@ -78,6 +83,7 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 		client:      c,
 		id:          uuid.New(),
 		group:       cfg.Group,
+		needsStrong: cfg.NeedsStrong,
 		bufferBytes: int64(cmp.Or(cfg.BufferBytes, defaultBufferBytes)),
 		outlets:     map[target]*outlet{},
 	}

@@ -1,7 +1,6 @@
 package lanemq
 
 import (
-	"context"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/wire"
@@ -9,63 +8,147 @@ import (
 
 // Settings are what can be changed while a topic is in use. A field that is
 // zero is inherited: by a topic from its tier, by a tier from its domain, and by
-// a domain from the default. A change reaches every node within a second.
+// a domain from the default.
 type Settings struct {
 	// DedupWindow is how long a dedup ID is remembered after its message was
 	// stored. Making it longer brings back no ID that has been forgotten.
 	// Default: 24 hours. From 1 second to 30 days.
 	DedupWindow time.Duration
+	// TTL is how long after it was stored, or fell due, a message may still be
+	// handed out. It then expires, and is counted. Dead messages and undecided
+	// halves stay. Default: [NoLimit]. From 100 ms to 366 days.
+	TTL time.Duration
+	// Retention is how long confirmed messages stay, and RetentionBytes the size
+	// of a partition past which they go sooner. Defaults: the node's.
+	Retention      time.Duration
+	RetentionBytes int64
+	// TopicQuota is for each topic, and DomainQuota for all of a domain's topics
+	// together. A tier has a quota of its own. A topic cannot set DomainQuota.
+	TopicQuota, DomainQuota Quota
+	// Mode's default is [FanOut], and Consistency's is [Strong].
+	Mode        Mode
+	Consistency Consistency
+	// AutoCreate says whether topics are made on first use. If not, using a
+	// missing one gets [ErrNotFound]. Default: true. A topic cannot set it.
+	AutoCreate *bool
+	// Transient keeps messages from waiting for a topic's first group: while it
+	// has none, they count as confirmed. Default: false.
+	Transient *bool
+	// Groups are made in each topic, so that they collect messages before their
+	// first consumer. They add to the inherited ones, and replace those of the
+	// same name. One that exists is given the declared failure policy, and one
+	// that is no longer declared stays. At most 64.
+	Groups []DeclaredGroup
 }
 
-func (s Settings) toWire() (*wire.Settings, error) {
-	if w := s.DedupWindow; w != 0 && (w < wire.MinDedupWindow || w > wire.MaxDedupWindow) {
-		return nil, invalidf("the dedup window is %v; it must be from 1 second to 30 days", w)
-	}
-	return &wire.Settings{DedupWindowMs: uint64(s.DedupWindow.Milliseconds())}, nil
+// Quota refuses publishes with [ErrFull] while so much is unconfirmed. A message
+// counts once, with its serialized size, until every group has confirmed it.
+// Default: [NoLimit].
+type Quota struct {
+	Messages, Bytes int64
 }
+
+// DeclaredGroup is one of [Settings.Groups]. It starts at [Earliest] or
+// [Latest], and has no limits.
+type DeclaredGroup struct {
+	Name string
+	GroupConfig
+}
+
+// Mode says who may read a topic.
+type Mode string
+
+const (
+	// FanOut gives each group every message.
+	FanOut Mode = "fan-out"
+	// Priority allows one group in a topic, routes aside. See [ConsumerConfig.Priority].
+	Priority Mode = "priority"
+	// Broadcast stores nothing: only a [Subscription] that is there gets a message.
+	// Groups and halves are refused, as are delayed and retained messages and dedup IDs.
+	Broadcast Mode = "broadcast"
+)
+
+// Consistency says what an ack means.
+type Consistency string
+
+const (
+	// Strong acks once a message is fsynced, and on the synchronous standby if there is one.
+	Strong Consistency = "strong"
+	// Eventual acks before the standby has the message, or on a single node before
+	// the fsync. A crash of the store may then lose, repeat or reorder the latest
+	// messages. Halves and the outbox's messages are refused.
+	Eventual Consistency = "eventual"
+)
+
+var (
+	modes = map[Mode]wire.Mode{
+		"": wire.Mode_MODE_UNSPECIFIED, FanOut: wire.Mode_MODE_FAN_OUT, Priority: wire.Mode_MODE_PRIORITY, Broadcast: wire.Mode_MODE_BROADCAST,
+	}
+	consistencies = map[Consistency]wire.Consistency{
+		"": wire.Consistency_CONSISTENCY_UNSPECIFIED, Strong: wire.Consistency_CONSISTENCY_STRONG, Eventual: wire.Consistency_CONSISTENCY_EVENTUAL,
+	}
+)
+
+func (s Settings) toWire(ofTopic bool) (*wire.Settings, error) {
+	mode, knownMode := modes[s.Mode]
+	consistency, knownConsistency := consistencies[s.Consistency]
+	switch {
+	case !knownMode:
+		return nil, invalidf("the mode is %q; it must be %q, %q or %q", s.Mode, FanOut, Priority, Broadcast)
+	case !knownConsistency:
+		return nil, invalidf("the consistency is %q; it must be %q or %q", s.Consistency, Strong, Eventual)
+	case s.DedupWindow < 0 || s.Retention < 0 || s.TTL < NoLimit:
+		return nil, invalidf("the dedup window, the retention or the TTL is negative")
+	}
+	sent := &wire.Settings{
+		DedupWindowMs: ceilMillis(s.DedupWindow), TtlMs: int64(ceilMillis(s.TTL)),
+		RetentionMs: ceilMillis(s.Retention), RetentionBytes: uint64(s.RetentionBytes),
+		TopicQuota: s.TopicQuota.toWire(), DomainQuota: s.DomainQuota.toWire(),
+		Mode: mode, Consistency: consistency, AutoCreate: s.AutoCreate, Transient: s.Transient,
+	}
+	if s.TTL == NoLimit {
+		sent.TtlMs = wire.NoLimit
+	}
+	for _, g := range s.Groups {
+		if err := g.check(); err != nil {
+			return nil, err
+		}
+		sent.Groups = append(sent.Groups, &wire.DeclaredGroup{Name: g.Name, Config: g.toWire(0)})
+	}
+	if refusal := wire.CheckSettings(sent, ofTopic); refusal != nil {
+		return nil, fromWire(refusal)
+	}
+	return sent, nil
+}
+
+// Validate reports what a broker would refuse in the settings of a domain or,
+// with ofTopic, of a topic. Only a broker can check a filter's syntax.
+func (s Settings) Validate(ofTopic bool) error {
+	_, err := s.toWire(ofTopic)
+	return err
+}
+
+func (q Quota) toWire() *wire.Quota {
+	if q == (Quota{}) {
+		return nil
+	}
+	return &wire.Quota{Messages: q.Messages, Bytes: q.Bytes}
+}
+
+func toQuota(q *wire.Quota) Quota { return Quota{Messages: q.GetMessages(), Bytes: q.GetBytes()} }
 
 func toSettings(s *wire.Settings) Settings {
-	return Settings{DedupWindow: time.Duration(s.GetDedupWindowMs()) * time.Millisecond}
-}
-
-// DomainInfo says how a domain is set up.
-type DomainInfo struct {
-	// Settings are the domain's own, and Effective has the inherited ones filled in.
-	Settings, Effective Settings
-}
-
-// ConfigureTopic replaces a topic's settings, or fails with [ErrNotFound].
-func (a *Admin) ConfigureTopic(ctx context.Context, name string, settings Settings) (err error) {
-	request := &wire.ConfigureTopicRequest{Topic: name}
-	if request.Topic, err = topicName(name); err != nil {
-		return err
+	if s == nil {
+		return Settings{}
 	}
-	if request.Settings, err = settings.toWire(); err != nil {
-		return err
+	read := Settings{
+		DedupWindow: millis(int64(s.GetDedupWindowMs())), TTL: max(millis(s.GetTtlMs()), NoLimit),
+		Retention: millis(int64(s.GetRetentionMs())), RetentionBytes: int64(s.GetRetentionBytes()),
+		TopicQuota: toQuota(s.GetTopicQuota()), DomainQuota: toQuota(s.GetDomainQuota()),
+		Mode: keyOf(modes, s.GetMode()), Consistency: keyOf(consistencies, s.GetConsistency()), AutoCreate: s.AutoCreate, Transient: s.Transient,
 	}
-	_, err = ask(ctx, a.client, request, wire.AdminServiceClient.ConfigureTopic)
-	return err
-}
-
-// ConfigureDomain replaces the settings of a domain, such as "default" or
-// "shop", or of a tier, such as "shop~dev".
-func (a *Admin) ConfigureDomain(ctx context.Context, name string, settings Settings) (err error) {
-	request := &wire.ConfigureDomainRequest{Domain: name}
-	if refusal := wire.CheckDomain(name); refusal != nil {
-		return fromWire(refusal)
+	for _, g := range s.GetGroups() {
+		read.Groups = append(read.Groups, DeclaredGroup{Name: g.GetName(), GroupConfig: toGroupConfig(g.GetConfig())})
 	}
-	if request.Settings, err = settings.toWire(); err != nil {
-		return err
-	}
-	_, err = ask(ctx, a.client, request, wire.AdminServiceClient.ConfigureDomain)
-	return err
-}
-
-// Domain describes a domain or tier. One that was never configured inherits everything.
-func (a *Admin) Domain(ctx context.Context, name string) (DomainInfo, error) {
-	if refusal := wire.CheckDomain(name); refusal != nil {
-		return DomainInfo{}, fromWire(refusal)
-	}
-	response, err := ask(ctx, a.client, &wire.DescribeDomainRequest{Domain: name}, wire.AdminServiceClient.DescribeDomain)
-	return DomainInfo{Settings: toSettings(response.GetSettings()), Effective: toSettings(response.GetEffective())}, err
+	return read
 }

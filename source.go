@@ -117,7 +117,7 @@ func (s *source) accept(response *wire.ConsumeResponse) {
 	s.setStarved(response.GetStarved())
 	for i, sent := range runs {
 		r := &accepted[i]
-		*r = run{Run: sent, source: s, received: now, incarnation: response.GetIncarnation()}
+		*r = run{Run: sent, source: s, received: now, incarnation: response.GetIncarnation(), retainedBefore: response.GetRetainedBefore()}
 		for _, message := range sent.GetMessages() {
 			r.bytes += len(message)
 		}

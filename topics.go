@@ -51,8 +51,24 @@ type TopicStatus struct {
 	InDoubt uint64
 	// Delayed counts the messages that are not due yet.
 	Delayed uint64
-	// Groups has each group by its name.
-	Groups map[string]GroupStatus
+	// Unconfirmed and UnconfirmedBytes are what a [Quota] counts.
+	Unconfirmed, UnconfirmedBytes uint64
+	// Expired counts the messages whose TTL ended while the topic had no group.
+	// Each group counts its own.
+	Expired uint64
+	// Retained counts the keys that have a retained message.
+	Retained uint64
+	// Subscribers counts the subscriptions, and CutOff those that were too slow
+	// since each partition last started or moved.
+	Subscribers int
+	CutOff      uint64
+	// EndedGroups counts the times that a group passed one of its [GroupLimits] in
+	// a partition, and EndedMessages what those groups had not confirmed.
+	EndedGroups, EndedMessages uint64
+	// Groups has each group by its name. Past some tens of thousands it has only
+	// the oldest, and UnlistedGroups counts the rest.
+	Groups         map[string]GroupStatus
+	UnlistedGroups int
 }
 
 // GroupStatus is a group's state at one moment.
@@ -67,6 +83,8 @@ type GroupStatus struct {
 	// Dropped counts the unconfirmed messages that operators have given up, by a
 	// drop or a seek.
 	Dropped uint64
+	// Expired counts those whose TTL ended.
+	Expired uint64
 	// Consumers counts the members whose lease has not ended.
 	Consumers int
 	// Paused is true if any partition is.
@@ -76,17 +94,17 @@ type GroupStatus struct {
 	Filter        Filter
 	Strict        bool
 	FailurePolicy FailurePolicy
+	Limits        *GroupLimits
 }
 
 func (s GroupStatus) plus(partition *wire.GroupStatus) GroupStatus {
-	cfg := partition.GetConfig()
+	cfg := toGroupConfig(partition.GetConfig())
 	return GroupStatus{
 		Backlog: s.Backlog + partition.GetBacklog(), Failing: s.Failing + partition.GetFailing(), Held: s.Held + partition.GetHeld(),
-		Dead: s.Dead + partition.GetDead(), Dropped: s.Dropped + partition.GetDropped(),
+		Dead: s.Dead + partition.GetDead(), Dropped: s.Dropped + partition.GetDropped(), Expired: s.Expired + partition.GetExpired(),
 		Consumers: max(s.Consumers, int(partition.GetConsumers())),
 		Paused:    s.Paused || partition.GetPaused(), PausedKeys: max(s.PausedKeys, int(partition.GetPausedKeys())),
-		Filter: Filter{KeyPattern: cfg.GetFilter().GetKeyPattern(), Expression: cfg.GetFilter().GetExpression()},
-		Strict: cfg.GetStrict(), FailurePolicy: toFailurePolicy(cfg.GetFailurePolicy()),
+		Filter: cfg.Filter, Strict: cfg.Strict, FailurePolicy: cfg.FailurePolicy, Limits: cfg.Limits,
 	}
 }
 
@@ -101,16 +119,30 @@ func (a *Admin) CreateTopic(ctx context.Context, name string, cfg TopicConfig) e
 		return invalidf("a topic has from 1 to %d partitions, not %d", wire.MaxPartitions, cfg.Partitions)
 	}
 	request := &wire.CreateTopicRequest{Topic: name, Partitions: uint32(cmp.Or(cfg.Partitions, 1)), Spread: cfg.Spread}
-	if request.Settings, err = cfg.Settings.toWire(); err != nil {
+	if request.Settings, err = cfg.Settings.toWire(true); err != nil {
 		return err
 	}
 	_, err = ask(ctx, a.client, request, wire.AdminServiceClient.CreateTopic)
 	return err
 }
 
+// ConfigureTopic replaces a topic's settings, as [Admin.ConfigureDomain] does a
+// domain's, or fails with [ErrNotFound].
+func (a *Admin) ConfigureTopic(ctx context.Context, name string, settings Settings) (err error) {
+	request := &wire.ConfigureTopicRequest{}
+	if request.Topic, err = topicName(name); err != nil {
+		return err
+	}
+	if request.Settings, err = settings.toWire(true); err != nil {
+		return err
+	}
+	_, err = ask(ctx, a.client, request, wire.AdminServiceClient.ConfigureTopic)
+	return err
+}
+
 // DeleteTopic deletes a topic with its messages and groups, confirmed or not.
-// It fails with [ErrUndecided] while the topic has an undecided half, and with
-// [ErrNotFound] if there is no such topic.
+// It fails with [ErrUndecided] while the topic has an undecided half, with
+// [ErrInvalid] while a route has it, and with [ErrNotFound] if there is no such topic.
 //
 // Its consumers end with ErrNotFound, and so does the next publish of each
 // producer that has used it. A later one makes a new topic of that name.
@@ -139,16 +171,29 @@ func (a *Admin) Topics(ctx context.Context) ([]TopicInfo, error) {
 			return all, nil
 		}
 		for _, t := range page.GetTopics() {
-			info := TopicInfo{
-				Name: wire.ShortTopic(t.GetName()), Spread: t.GetSpread(),
-				Settings: toSettings(t.GetSettings()), Effective: toSettings(t.GetEffective()),
-			}
-			for _, p := range t.GetPartitions() {
-				info.Partitions = append(info.Partitions, PartitionInfo{Node: toID(p.GetNode()), Store: toID(p.GetStore())})
-			}
-			all, request.After = append(all, info), t.GetName()
+			all, request.After = append(all, toTopicInfo(t)), t.GetName()
 		}
 	}
+}
+
+// TopicInfo says how one topic is set up, or fails with [ErrNotFound].
+func (a *Admin) TopicInfo(ctx context.Context, name string) (TopicInfo, error) {
+	name, err := topicName(name)
+	if err != nil {
+		return TopicInfo{}, err
+	}
+	found, err := a.client.locate(ctx, name, false)
+	return toTopicInfo(found), err
+}
+
+func toTopicInfo(t *wire.Topic) TopicInfo {
+	info := TopicInfo{
+		Name: wire.ShortTopic(t.GetName()), Spread: t.GetSpread(), Settings: toSettings(t.GetSettings()), Effective: toSettings(t.GetEffective()),
+	}
+	for _, p := range t.GetPartitions() {
+		info.Partitions = append(info.Partitions, PartitionInfo{Node: toID(p.GetNode()), Store: toID(p.GetStore())})
+	}
+	return info
 }
 
 // Topic describes a topic, or fails with [ErrNotFound]. It needs every
@@ -169,6 +214,15 @@ func (a *Admin) Topic(ctx context.Context, name string) (TopicStatus, error) {
 		status.JournalBytes += partition.GetJournalBytes()
 		status.Undecided += partition.GetUndecided()
 		status.InDoubt += partition.GetInDoubt()
+		status.Unconfirmed += partition.GetUnconfirmed()
+		status.UnconfirmedBytes += partition.GetUnconfirmedBytes()
+		status.Expired += partition.GetExpired()
+		status.Retained += partition.GetRetained()
+		status.Subscribers = max(status.Subscribers, int(partition.GetSubscribers()))
+		status.CutOff += partition.GetCutOff()
+		status.EndedGroups += partition.GetEndedGroups()
+		status.EndedMessages += partition.GetEndedMessages()
+		status.UnlistedGroups = max(status.UnlistedGroups, int(partition.GetUnlistedGroups()))
 		for _, group := range partition.GetGroups() {
 			status.Groups[group.GetName()] = status.Groups[group.GetName()].plus(group)
 		}

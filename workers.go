@@ -61,8 +61,9 @@ type run struct {
 	next, reported int
 	// running counts those from next on that a handler has.
 	running int
-	// incarnation is its group's when it was sent.
-	incarnation uint32
+	// incarnation and retainedBefore are its group's when it was sent.
+	incarnation    uint32
+	retainedBefore uint64
 	// announced is the request that told of its start, if one has.
 	announced uint64
 	// cut means that no further message may start.

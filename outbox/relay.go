@@ -87,7 +87,7 @@ func (o *Outbox[T]) StartRelay(cfg RelayConfig) (*Relay, error) {
 	r := &Relay{cfg: cfg, log: o.log, sink: cfg.Sink, table: newTable(o.db, o.db.Dialect, uuid.NewString(), cfg.Lease)}
 	if cfg.Client != nil {
 		// The relay bounds its rows itself, and they must not wait for each other's room.
-		producer, err := cfg.Client.NewProducer(lanemq.ProducerConfig{BufferBytes: 4 * memoryBytes})
+		producer, err := cfg.Client.NewProducer(lanemq.ProducerConfig{BufferBytes: 4 * memoryBytes, NeedsStrong: true})
 		if err != nil {
 			return nil, err
 		}

@@ -608,53 +608,6 @@ func (x *Topic) GetEffective() *Settings {
 	return nil
 }
 
-// Settings can change at any time. One that is zero is inherited: by a topic
-// from its tier, by a tier from its domain, and by a domain from the default.
-type Settings struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// From a second to 30 days. Default: a day.
-	DedupWindowMs uint64 `protobuf:"varint,1,opt,name=dedup_window_ms,json=dedupWindowMs,proto3" json:"dedup_window_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Settings) Reset() {
-	*x = Settings{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Settings) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Settings) ProtoMessage() {}
-
-func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Settings.ProtoReflect.Descriptor instead.
-func (*Settings) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *Settings) GetDedupWindowMs() uint64 {
-	if x != nil {
-		return x.DedupWindowMs
-	}
-	return 0
-}
-
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty while the partition has no primary.
@@ -666,7 +619,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +631,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +644,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Placement) GetNode() []byte {
@@ -722,7 +675,7 @@ type CreateTopicRequest struct {
 
 func (x *CreateTopicRequest) Reset() {
 	*x = CreateTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +687,7 @@ func (x *CreateTopicRequest) String() string {
 func (*CreateTopicRequest) ProtoMessage() {}
 
 func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +700,7 @@ func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicRequest.ProtoReflect.Descriptor instead.
 func (*CreateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CreateTopicRequest) GetTopic() string {
@@ -786,7 +739,7 @@ type CreateTopicResponse struct {
 
 func (x *CreateTopicResponse) Reset() {
 	*x = CreateTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +751,7 @@ func (x *CreateTopicResponse) String() string {
 func (*CreateTopicResponse) ProtoMessage() {}
 
 func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +764,7 @@ func (x *CreateTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicResponse.ProtoReflect.Descriptor instead.
 func (*CreateTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 type ConfigureTopicRequest struct {
@@ -824,7 +777,7 @@ type ConfigureTopicRequest struct {
 
 func (x *ConfigureTopicRequest) Reset() {
 	*x = ConfigureTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +789,7 @@ func (x *ConfigureTopicRequest) String() string {
 func (*ConfigureTopicRequest) ProtoMessage() {}
 
 func (x *ConfigureTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +802,7 @@ func (x *ConfigureTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureTopicRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ConfigureTopicRequest) GetTopic() string {
@@ -874,7 +827,7 @@ type ConfigureTopicResponse struct {
 
 func (x *ConfigureTopicResponse) Reset() {
 	*x = ConfigureTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +839,7 @@ func (x *ConfigureTopicResponse) String() string {
 func (*ConfigureTopicResponse) ProtoMessage() {}
 
 func (x *ConfigureTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +852,7 @@ func (x *ConfigureTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureTopicResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 type ConfigureDomainRequest struct {
@@ -913,7 +866,7 @@ type ConfigureDomainRequest struct {
 
 func (x *ConfigureDomainRequest) Reset() {
 	*x = ConfigureDomainRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +878,7 @@ func (x *ConfigureDomainRequest) String() string {
 func (*ConfigureDomainRequest) ProtoMessage() {}
 
 func (x *ConfigureDomainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +891,7 @@ func (x *ConfigureDomainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureDomainRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureDomainRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ConfigureDomainRequest) GetDomain() string {
@@ -963,7 +916,7 @@ type ConfigureDomainResponse struct {
 
 func (x *ConfigureDomainResponse) Reset() {
 	*x = ConfigureDomainResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +928,7 @@ func (x *ConfigureDomainResponse) String() string {
 func (*ConfigureDomainResponse) ProtoMessage() {}
 
 func (x *ConfigureDomainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +941,7 @@ func (x *ConfigureDomainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureDomainResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureDomainResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 type DescribeDomainRequest struct {
@@ -1000,7 +953,7 @@ type DescribeDomainRequest struct {
 
 func (x *DescribeDomainRequest) Reset() {
 	*x = DescribeDomainRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +965,7 @@ func (x *DescribeDomainRequest) String() string {
 func (*DescribeDomainRequest) ProtoMessage() {}
 
 func (x *DescribeDomainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +978,7 @@ func (x *DescribeDomainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeDomainRequest.ProtoReflect.Descriptor instead.
 func (*DescribeDomainRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DescribeDomainRequest) GetDomain() string {
@@ -1046,7 +999,7 @@ type DescribeDomainResponse struct {
 
 func (x *DescribeDomainResponse) Reset() {
 	*x = DescribeDomainResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1011,7 @@ func (x *DescribeDomainResponse) String() string {
 func (*DescribeDomainResponse) ProtoMessage() {}
 
 func (x *DescribeDomainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1024,7 @@ func (x *DescribeDomainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeDomainResponse.ProtoReflect.Descriptor instead.
 func (*DescribeDomainResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DescribeDomainResponse) GetSettings() *Settings {
@@ -1088,17 +1041,344 @@ func (x *DescribeDomainResponse) GetEffective() *Settings {
 	return nil
 }
 
+type ListDomainsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDomainsRequest) Reset() {
+	*x = ListDomainsRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDomainsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDomainsRequest) ProtoMessage() {}
+
+func (x *ListDomainsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDomainsRequest.ProtoReflect.Descriptor instead.
+func (*ListDomainsRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+type ListDomainsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The domains and tiers that have settings or topics, by name.
+	Domains       []string `protobuf:"bytes,1,rep,name=domains,proto3" json:"domains,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDomainsResponse) Reset() {
+	*x = ListDomainsResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDomainsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDomainsResponse) ProtoMessage() {}
+
+func (x *ListDomainsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDomainsResponse.ProtoReflect.Descriptor instead.
+func (*ListDomainsResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListDomainsResponse) GetDomains() []string {
+	if x != nil {
+		return x.Domains
+	}
+	return nil
+}
+
+type PutRouteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutRouteRequest) Reset() {
+	*x = PutRouteRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutRouteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutRouteRequest) ProtoMessage() {}
+
+func (x *PutRouteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutRouteRequest.ProtoReflect.Descriptor instead.
+func (*PutRouteRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *PutRouteRequest) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+type PutRouteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutRouteResponse) Reset() {
+	*x = PutRouteResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutRouteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutRouteResponse) ProtoMessage() {}
+
+func (x *PutRouteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutRouteResponse.ProtoReflect.Descriptor instead.
+func (*PutRouteResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+type DeleteRouteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRouteRequest) Reset() {
+	*x = DeleteRouteRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRouteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRouteRequest) ProtoMessage() {}
+
+func (x *DeleteRouteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRouteRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRouteRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DeleteRouteRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteRouteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRouteResponse) Reset() {
+	*x = DeleteRouteResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRouteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRouteResponse) ProtoMessage() {}
+
+func (x *DeleteRouteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRouteResponse.ProtoReflect.Descriptor instead.
+func (*DeleteRouteResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{24}
+}
+
+type ListRoutesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoutesRequest) Reset() {
+	*x = ListRoutesRequest{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoutesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoutesRequest) ProtoMessage() {}
+
+func (x *ListRoutesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoutesRequest.ProtoReflect.Descriptor instead.
+func (*ListRoutesRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{25}
+}
+
+type ListRoutesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Routes        []*Route `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoutesResponse) Reset() {
+	*x = ListRoutesResponse{}
+	mi := &file_lanemq_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoutesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoutesResponse) ProtoMessage() {}
+
+func (x *ListRoutesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoutesResponse.ProtoReflect.Descriptor instead.
+func (*ListRoutesResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListRoutesResponse) GetRoutes() []*Route {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
 type ListTopicsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last name of the page before.
-	After         string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	After string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	// A topic's name in which * matches any text after the domain. Empty is for all.
+	Pattern string `protobuf:"bytes,2,opt,name=pattern,proto3" json:"pattern,omitempty"`
+	// From an earlier response with this pattern. The answer then waits, for up
+	// to 10 s, until a topic that matches has been made or deleted.
+	WaitForChange *uint64 `protobuf:"fixed64,3,opt,name=wait_for_change,json=waitForChange,proto3,oneof" json:"wait_for_change,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTopicsRequest) Reset() {
 	*x = ListTopicsRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1390,7 @@ func (x *ListTopicsRequest) String() string {
 func (*ListTopicsRequest) ProtoMessage() {}
 
 func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[20]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1403,7 @@ func (x *ListTopicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsRequest.ProtoReflect.Descriptor instead.
 func (*ListTopicsRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListTopicsRequest) GetAfter() string {
@@ -1133,17 +1413,33 @@ func (x *ListTopicsRequest) GetAfter() string {
 	return ""
 }
 
+func (x *ListTopicsRequest) GetPattern() string {
+	if x != nil {
+		return x.Pattern
+	}
+	return ""
+}
+
+func (x *ListTopicsRequest) GetWaitForChange() uint64 {
+	if x != nil && x.WaitForChange != nil {
+		return *x.WaitForChange
+	}
+	return 0
+}
+
 type ListTopicsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By full name. An empty page is the end.
-	Topics        []*Topic `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	Topics []*Topic `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	// Stands for all the topics that match, not only this page.
+	Digest        uint64 `protobuf:"fixed64,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTopicsResponse) Reset() {
 	*x = ListTopicsResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1451,7 @@ func (x *ListTopicsResponse) String() string {
 func (*ListTopicsResponse) ProtoMessage() {}
 
 func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[21]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1464,7 @@ func (x *ListTopicsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsResponse.ProtoReflect.Descriptor instead.
 func (*ListTopicsResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListTopicsResponse) GetTopics() []*Topic {
@@ -1176,6 +1472,13 @@ func (x *ListTopicsResponse) GetTopics() []*Topic {
 		return x.Topics
 	}
 	return nil
+}
+
+func (x *ListTopicsResponse) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
+	}
+	return 0
 }
 
 type DeleteTopicRequest struct {
@@ -1189,7 +1492,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1504,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[22]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1517,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeleteTopicRequest) GetTopic() string {
@@ -1239,7 +1542,7 @@ type DeleteTopicResponse struct {
 
 func (x *DeleteTopicResponse) Reset() {
 	*x = DeleteTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[23]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1554,7 @@ func (x *DeleteTopicResponse) String() string {
 func (*DeleteTopicResponse) ProtoMessage() {}
 
 func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[23]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1567,7 @@ func (x *DeleteTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 type DescribeTopicRequest struct {
@@ -1276,7 +1579,7 @@ type DescribeTopicRequest struct {
 
 func (x *DescribeTopicRequest) Reset() {
 	*x = DescribeTopicRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[24]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1591,7 @@ func (x *DescribeTopicRequest) String() string {
 func (*DescribeTopicRequest) ProtoMessage() {}
 
 func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[24]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1604,7 @@ func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicRequest.ProtoReflect.Descriptor instead.
 func (*DescribeTopicRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DescribeTopicRequest) GetTopic() string {
@@ -1320,7 +1623,7 @@ type DescribeTopicResponse struct {
 
 func (x *DescribeTopicResponse) Reset() {
 	*x = DescribeTopicResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[25]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1635,7 @@ func (x *DescribeTopicResponse) String() string {
 func (*DescribeTopicResponse) ProtoMessage() {}
 
 func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[25]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1648,7 @@ func (x *DescribeTopicResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicResponse.ProtoReflect.Descriptor instead.
 func (*DescribeTopicResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DescribeTopicResponse) GetPartitions() []*PartitionStatus {
@@ -1364,7 +1667,7 @@ type DescribePartitionRequest struct {
 
 func (x *DescribePartitionRequest) Reset() {
 	*x = DescribePartitionRequest{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[26]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1679,7 @@ func (x *DescribePartitionRequest) String() string {
 func (*DescribePartitionRequest) ProtoMessage() {}
 
 func (x *DescribePartitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[26]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1692,7 @@ func (x *DescribePartitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribePartitionRequest.ProtoReflect.Descriptor instead.
 func (*DescribePartitionRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DescribePartitionRequest) GetPartition() *Partition {
@@ -1408,7 +1711,7 @@ type DescribePartitionResponse struct {
 
 func (x *DescribePartitionResponse) Reset() {
 	*x = DescribePartitionResponse{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[27]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1723,7 @@ func (x *DescribePartitionResponse) String() string {
 func (*DescribePartitionResponse) ProtoMessage() {}
 
 func (x *DescribePartitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[27]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +1736,7 @@ func (x *DescribePartitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribePartitionResponse.ProtoReflect.Descriptor instead.
 func (*DescribePartitionResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DescribePartitionResponse) GetStatus() *PartitionStatus {
@@ -1456,14 +1759,30 @@ type PartitionStatus struct {
 	// Messages that are not due yet.
 	Delayed uint64 `protobuf:"varint,6,opt,name=delayed,proto3" json:"delayed,omitempty"`
 	// Offsets that were taken by messages which fell due or were redriven.
-	Rejoined      uint64 `protobuf:"varint,7,opt,name=rejoined,proto3" json:"rejoined,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Rejoined uint64 `protobuf:"varint,7,opt,name=rejoined,proto3" json:"rejoined,omitempty"`
+	// What a quota counts: the messages that some group has yet to confirm, or
+	// that are delayed or wait for a first group, and their serialized size.
+	Unconfirmed      uint64 `protobuf:"varint,8,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	UnconfirmedBytes uint64 `protobuf:"varint,9,opt,name=unconfirmed_bytes,json=unconfirmedBytes,proto3" json:"unconfirmed_bytes,omitempty"`
+	// Messages whose TTL ended while the topic had no group.
+	Expired uint64 `protobuf:"varint,10,opt,name=expired,proto3" json:"expired,omitempty"`
+	// Keys that have a retained message.
+	Retained    uint64 `protobuf:"varint,11,opt,name=retained,proto3" json:"retained,omitempty"`
+	Subscribers uint32 `protobuf:"varint,12,opt,name=subscribers,proto3" json:"subscribers,omitempty"`
+	// Subscribers that were too slow, since the partition was last loaded.
+	CutOff uint64 `protobuf:"varint,13,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// Groups that passed one of their limits, and the messages that they owed.
+	EndedGroups   uint64 `protobuf:"varint,14,opt,name=ended_groups,json=endedGroups,proto3" json:"ended_groups,omitempty"`
+	EndedMessages uint64 `protobuf:"varint,15,opt,name=ended_messages,json=endedMessages,proto3" json:"ended_messages,omitempty"`
+	// Groups that are left out of the list, which ends at 8 MiB for a topic.
+	UnlistedGroups uint64 `protobuf:"varint,16,opt,name=unlisted_groups,json=unlistedGroups,proto3" json:"unlisted_groups,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PartitionStatus) Reset() {
 	*x = PartitionStatus{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[28]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1794,7 @@ func (x *PartitionStatus) String() string {
 func (*PartitionStatus) ProtoMessage() {}
 
 func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[28]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1807,7 @@ func (x *PartitionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionStatus.ProtoReflect.Descriptor instead.
 func (*PartitionStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PartitionStatus) GetNextOffset() uint64 {
@@ -1540,6 +1859,69 @@ func (x *PartitionStatus) GetRejoined() uint64 {
 	return 0
 }
 
+func (x *PartitionStatus) GetUnconfirmed() uint64 {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetUnconfirmedBytes() uint64 {
+	if x != nil {
+		return x.UnconfirmedBytes
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetRetained() uint64 {
+	if x != nil {
+		return x.Retained
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetSubscribers() uint32 {
+	if x != nil {
+		return x.Subscribers
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetCutOff() uint64 {
+	if x != nil {
+		return x.CutOff
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetEndedGroups() uint64 {
+	if x != nil {
+		return x.EndedGroups
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetEndedMessages() uint64 {
+	if x != nil {
+		return x.EndedMessages
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetUnlistedGroups() uint64 {
+	if x != nil {
+		return x.UnlistedGroups
+	}
+	return 0
+}
+
 type GroupStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1556,14 +1938,16 @@ type GroupStatus struct {
 	Paused     bool   `protobuf:"varint,8,opt,name=paused,proto3" json:"paused,omitempty"`
 	PausedKeys uint32 `protobuf:"varint,9,opt,name=paused_keys,json=pausedKeys,proto3" json:"paused_keys,omitempty"`
 	// Without start, and with the policy's defaults filled in.
-	Config        *GroupConfig `protobuf:"bytes,10,opt,name=config,proto3" json:"config,omitempty"`
+	Config *GroupConfig `protobuf:"bytes,10,opt,name=config,proto3" json:"config,omitempty"`
+	// Unconfirmed messages whose TTL ended.
+	Expired       uint64 `protobuf:"varint,11,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupStatus) Reset() {
 	*x = GroupStatus{}
-	mi := &file_lanemq_v1_admin_proto_msgTypes[29]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1959,7 @@ func (x *GroupStatus) String() string {
 func (*GroupStatus) ProtoMessage() {}
 
 func (x *GroupStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_admin_proto_msgTypes[29]
+	mi := &file_lanemq_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1972,7 @@ func (x *GroupStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupStatus.ProtoReflect.Descriptor instead.
 func (*GroupStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_lanemq_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GroupStatus) GetName() string {
@@ -1661,11 +2045,18 @@ func (x *GroupStatus) GetConfig() *GroupConfig {
 	return nil
 }
 
+func (x *GroupStatus) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
 var File_lanemq_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\"\x17\n" +
+	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\x1a\x16lanemq/v1/record.proto\x1a\x18lanemq/v1/settings.proto\"\x17\n" +
 	"\x15DescribeBrokerRequest\"c\n" +
 	"\x16DescribeBrokerResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
@@ -1709,9 +2100,7 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"partitions\x12\x16\n" +
 	"\x06spread\x18\x04 \x01(\bR\x06spread\x12/\n" +
 	"\bsettings\x18\x05 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\x121\n" +
-	"\teffective\x18\x06 \x01(\v2\x13.lanemq.v1.SettingsR\teffective\"2\n" +
-	"\bSettings\x12&\n" +
-	"\x0fdedup_window_ms\x18\x01 \x01(\x04R\rdedupWindowMs\"5\n" +
+	"\teffective\x18\x06 \x01(\v2\x13.lanemq.v1.SettingsR\teffective\"5\n" +
 	"\tPlacement\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\fR\x04node\x12\x14\n" +
 	"\x05store\x18\x02 \x01(\fR\x05store\"\x93\x01\n" +
@@ -1735,11 +2124,27 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\"|\n" +
 	"\x16DescribeDomainResponse\x12/\n" +
 	"\bsettings\x18\x01 \x01(\v2\x13.lanemq.v1.SettingsR\bsettings\x121\n" +
-	"\teffective\x18\x02 \x01(\v2\x13.lanemq.v1.SettingsR\teffective\")\n" +
+	"\teffective\x18\x02 \x01(\v2\x13.lanemq.v1.SettingsR\teffective\"\x14\n" +
+	"\x12ListDomainsRequest\"/\n" +
+	"\x13ListDomainsResponse\x12\x18\n" +
+	"\adomains\x18\x01 \x03(\tR\adomains\"9\n" +
+	"\x0fPutRouteRequest\x12&\n" +
+	"\x05route\x18\x01 \x01(\v2\x10.lanemq.v1.RouteR\x05route\"\x12\n" +
+	"\x10PutRouteResponse\"(\n" +
+	"\x12DeleteRouteRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
+	"\x13DeleteRouteResponse\"\x13\n" +
+	"\x11ListRoutesRequest\">\n" +
+	"\x12ListRoutesResponse\x12(\n" +
+	"\x06routes\x18\x01 \x03(\v2\x10.lanemq.v1.RouteR\x06routes\"\x84\x01\n" +
 	"\x11ListTopicsRequest\x12\x14\n" +
-	"\x05after\x18\x01 \x01(\tR\x05after\">\n" +
+	"\x05after\x18\x01 \x01(\tR\x05after\x12\x18\n" +
+	"\apattern\x18\x02 \x01(\tR\apattern\x12+\n" +
+	"\x0fwait_for_change\x18\x03 \x01(\x06H\x00R\rwaitForChange\x88\x01\x01B\x12\n" +
+	"\x10_wait_for_change\"V\n" +
 	"\x12ListTopicsResponse\x12(\n" +
-	"\x06topics\x18\x01 \x03(\v2\x10.lanemq.v1.TopicR\x06topics\"E\n" +
+	"\x06topics\x18\x01 \x03(\v2\x10.lanemq.v1.TopicR\x06topics\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\x06R\x06digest\"E\n" +
 	"\x12DeleteTopicRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\x04R\atopicId\"\x15\n" +
@@ -1753,7 +2158,7 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x18DescribePartitionRequest\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\"O\n" +
 	"\x19DescribePartitionResponse\x122\n" +
-	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xf6\x01\n" +
+	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xa9\x04\n" +
 	"\x0fPartitionStatus\x12\x1f\n" +
 	"\vnext_offset\x18\x01 \x01(\x04R\n" +
 	"nextOffset\x12#\n" +
@@ -1762,7 +2167,17 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\bin_doubt\x18\x04 \x01(\x04R\ainDoubt\x12.\n" +
 	"\x06groups\x18\x05 \x03(\v2\x16.lanemq.v1.GroupStatusR\x06groups\x12\x18\n" +
 	"\adelayed\x18\x06 \x01(\x04R\adelayed\x12\x1a\n" +
-	"\brejoined\x18\a \x01(\x04R\brejoined\"\x9e\x02\n" +
+	"\brejoined\x18\a \x01(\x04R\brejoined\x12 \n" +
+	"\vunconfirmed\x18\b \x01(\x04R\vunconfirmed\x12+\n" +
+	"\x11unconfirmed_bytes\x18\t \x01(\x04R\x10unconfirmedBytes\x12\x18\n" +
+	"\aexpired\x18\n" +
+	" \x01(\x04R\aexpired\x12\x1a\n" +
+	"\bretained\x18\v \x01(\x04R\bretained\x12 \n" +
+	"\vsubscribers\x18\f \x01(\rR\vsubscribers\x12\x17\n" +
+	"\acut_off\x18\r \x01(\x04R\x06cutOff\x12!\n" +
+	"\fended_groups\x18\x0e \x01(\x04R\vendedGroups\x12%\n" +
+	"\x0eended_messages\x18\x0f \x01(\x04R\rendedMessages\x12'\n" +
+	"\x0funlisted_groups\x18\x10 \x01(\x04R\x0eunlistedGroups\"\xb8\x02\n" +
 	"\vGroupStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x18\n" +
@@ -1775,7 +2190,8 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\vpaused_keys\x18\t \x01(\rR\n" +
 	"pausedKeys\x12.\n" +
 	"\x06config\x18\n" +
-	" \x01(\v2\x16.lanemq.v1.GroupConfigR\x06config2\x97\t\n" +
+	" \x01(\v2\x16.lanemq.v1.GroupConfigR\x06config\x12\x18\n" +
+	"\aexpired\x18\v \x01(\x04R\aexpired2\xdc\f\n" +
 	"\fAdminService\x12U\n" +
 	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12X\n" +
 	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12L\n" +
@@ -1783,7 +2199,12 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\vCreateTopic\x12\x1d.lanemq.v1.CreateTopicRequest\x1a\x1e.lanemq.v1.CreateTopicResponse\x12U\n" +
 	"\x0eConfigureTopic\x12 .lanemq.v1.ConfigureTopicRequest\x1a!.lanemq.v1.ConfigureTopicResponse\x12X\n" +
 	"\x0fConfigureDomain\x12!.lanemq.v1.ConfigureDomainRequest\x1a\".lanemq.v1.ConfigureDomainResponse\x12U\n" +
-	"\x0eDescribeDomain\x12 .lanemq.v1.DescribeDomainRequest\x1a!.lanemq.v1.DescribeDomainResponse\x12I\n" +
+	"\x0eDescribeDomain\x12 .lanemq.v1.DescribeDomainRequest\x1a!.lanemq.v1.DescribeDomainResponse\x12L\n" +
+	"\vListDomains\x12\x1d.lanemq.v1.ListDomainsRequest\x1a\x1e.lanemq.v1.ListDomainsResponse\x12C\n" +
+	"\bPutRoute\x12\x1a.lanemq.v1.PutRouteRequest\x1a\x1b.lanemq.v1.PutRouteResponse\x12L\n" +
+	"\vDeleteRoute\x12\x1d.lanemq.v1.DeleteRouteRequest\x1a\x1e.lanemq.v1.DeleteRouteResponse\x12I\n" +
+	"\n" +
+	"ListRoutes\x12\x1c.lanemq.v1.ListRoutesRequest\x1a\x1d.lanemq.v1.ListRoutesResponse\x12I\n" +
 	"\n" +
 	"ListTopics\x12\x1c.lanemq.v1.ListTopicsRequest\x1a\x1d.lanemq.v1.ListTopicsResponse\x12L\n" +
 	"\vDeleteTopic\x12\x1d.lanemq.v1.DeleteTopicRequest\x1a\x1e.lanemq.v1.DeleteTopicResponse\x12R\n" +
@@ -1791,7 +2212,10 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x11DescribePartition\x12#.lanemq.v1.DescribePartitionRequest\x1a$.lanemq.v1.DescribePartitionResponse\x12L\n" +
 	"\vManageGroup\x12\x1d.lanemq.v1.ManageGroupRequest\x1a\x1e.lanemq.v1.ManageGroupResponse\x12R\n" +
 	"\rDescribeLanes\x12\x1f.lanemq.v1.DescribeLanesRequest\x1a .lanemq.v1.DescribeLanesResponse\x12C\n" +
-	"\bListDead\x12\x1a.lanemq.v1.ListDeadRequest\x1a\x1b.lanemq.v1.ListDeadResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\bListDead\x12\x1a.lanemq.v1.ListDeadRequest\x1a\x1b.lanemq.v1.ListDeadResponse\x12I\n" +
+	"\n" +
+	"SwapRecord\x12\x1c.lanemq.v1.SwapRecordRequest\x1a\x1d.lanemq.v1.SwapRecordResponse\x12L\n" +
+	"\vListRecords\x12\x1d.lanemq.v1.ListRecordsRequest\x1a\x1e.lanemq.v1.ListRecordsResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_admin_proto_rawDescOnce sync.Once
@@ -1805,7 +2229,7 @@ func file_lanemq_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lanemq_v1_admin_proto_rawDescData
 }
 
-var file_lanemq_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_lanemq_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*DescribeBrokerRequest)(nil),     // 0: lanemq.v1.DescribeBrokerRequest
 	(*DescribeBrokerResponse)(nil),    // 1: lanemq.v1.DescribeBrokerResponse
@@ -1817,34 +2241,47 @@ var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*LocateTopicRequest)(nil),        // 7: lanemq.v1.LocateTopicRequest
 	(*LocateTopicResponse)(nil),       // 8: lanemq.v1.LocateTopicResponse
 	(*Topic)(nil),                     // 9: lanemq.v1.Topic
-	(*Settings)(nil),                  // 10: lanemq.v1.Settings
-	(*Placement)(nil),                 // 11: lanemq.v1.Placement
-	(*CreateTopicRequest)(nil),        // 12: lanemq.v1.CreateTopicRequest
-	(*CreateTopicResponse)(nil),       // 13: lanemq.v1.CreateTopicResponse
-	(*ConfigureTopicRequest)(nil),     // 14: lanemq.v1.ConfigureTopicRequest
-	(*ConfigureTopicResponse)(nil),    // 15: lanemq.v1.ConfigureTopicResponse
-	(*ConfigureDomainRequest)(nil),    // 16: lanemq.v1.ConfigureDomainRequest
-	(*ConfigureDomainResponse)(nil),   // 17: lanemq.v1.ConfigureDomainResponse
-	(*DescribeDomainRequest)(nil),     // 18: lanemq.v1.DescribeDomainRequest
-	(*DescribeDomainResponse)(nil),    // 19: lanemq.v1.DescribeDomainResponse
-	(*ListTopicsRequest)(nil),         // 20: lanemq.v1.ListTopicsRequest
-	(*ListTopicsResponse)(nil),        // 21: lanemq.v1.ListTopicsResponse
-	(*DeleteTopicRequest)(nil),        // 22: lanemq.v1.DeleteTopicRequest
-	(*DeleteTopicResponse)(nil),       // 23: lanemq.v1.DeleteTopicResponse
-	(*DescribeTopicRequest)(nil),      // 24: lanemq.v1.DescribeTopicRequest
-	(*DescribeTopicResponse)(nil),     // 25: lanemq.v1.DescribeTopicResponse
-	(*DescribePartitionRequest)(nil),  // 26: lanemq.v1.DescribePartitionRequest
-	(*DescribePartitionResponse)(nil), // 27: lanemq.v1.DescribePartitionResponse
-	(*PartitionStatus)(nil),           // 28: lanemq.v1.PartitionStatus
-	(*GroupStatus)(nil),               // 29: lanemq.v1.GroupStatus
-	(*Partition)(nil),                 // 30: lanemq.v1.Partition
-	(*GroupConfig)(nil),               // 31: lanemq.v1.GroupConfig
-	(*ManageGroupRequest)(nil),        // 32: lanemq.v1.ManageGroupRequest
-	(*DescribeLanesRequest)(nil),      // 33: lanemq.v1.DescribeLanesRequest
-	(*ListDeadRequest)(nil),           // 34: lanemq.v1.ListDeadRequest
-	(*ManageGroupResponse)(nil),       // 35: lanemq.v1.ManageGroupResponse
-	(*DescribeLanesResponse)(nil),     // 36: lanemq.v1.DescribeLanesResponse
-	(*ListDeadResponse)(nil),          // 37: lanemq.v1.ListDeadResponse
+	(*Placement)(nil),                 // 10: lanemq.v1.Placement
+	(*CreateTopicRequest)(nil),        // 11: lanemq.v1.CreateTopicRequest
+	(*CreateTopicResponse)(nil),       // 12: lanemq.v1.CreateTopicResponse
+	(*ConfigureTopicRequest)(nil),     // 13: lanemq.v1.ConfigureTopicRequest
+	(*ConfigureTopicResponse)(nil),    // 14: lanemq.v1.ConfigureTopicResponse
+	(*ConfigureDomainRequest)(nil),    // 15: lanemq.v1.ConfigureDomainRequest
+	(*ConfigureDomainResponse)(nil),   // 16: lanemq.v1.ConfigureDomainResponse
+	(*DescribeDomainRequest)(nil),     // 17: lanemq.v1.DescribeDomainRequest
+	(*DescribeDomainResponse)(nil),    // 18: lanemq.v1.DescribeDomainResponse
+	(*ListDomainsRequest)(nil),        // 19: lanemq.v1.ListDomainsRequest
+	(*ListDomainsResponse)(nil),       // 20: lanemq.v1.ListDomainsResponse
+	(*PutRouteRequest)(nil),           // 21: lanemq.v1.PutRouteRequest
+	(*PutRouteResponse)(nil),          // 22: lanemq.v1.PutRouteResponse
+	(*DeleteRouteRequest)(nil),        // 23: lanemq.v1.DeleteRouteRequest
+	(*DeleteRouteResponse)(nil),       // 24: lanemq.v1.DeleteRouteResponse
+	(*ListRoutesRequest)(nil),         // 25: lanemq.v1.ListRoutesRequest
+	(*ListRoutesResponse)(nil),        // 26: lanemq.v1.ListRoutesResponse
+	(*ListTopicsRequest)(nil),         // 27: lanemq.v1.ListTopicsRequest
+	(*ListTopicsResponse)(nil),        // 28: lanemq.v1.ListTopicsResponse
+	(*DeleteTopicRequest)(nil),        // 29: lanemq.v1.DeleteTopicRequest
+	(*DeleteTopicResponse)(nil),       // 30: lanemq.v1.DeleteTopicResponse
+	(*DescribeTopicRequest)(nil),      // 31: lanemq.v1.DescribeTopicRequest
+	(*DescribeTopicResponse)(nil),     // 32: lanemq.v1.DescribeTopicResponse
+	(*DescribePartitionRequest)(nil),  // 33: lanemq.v1.DescribePartitionRequest
+	(*DescribePartitionResponse)(nil), // 34: lanemq.v1.DescribePartitionResponse
+	(*PartitionStatus)(nil),           // 35: lanemq.v1.PartitionStatus
+	(*GroupStatus)(nil),               // 36: lanemq.v1.GroupStatus
+	(*Settings)(nil),                  // 37: lanemq.v1.Settings
+	(*Route)(nil),                     // 38: lanemq.v1.Route
+	(*Partition)(nil),                 // 39: lanemq.v1.Partition
+	(*GroupConfig)(nil),               // 40: lanemq.v1.GroupConfig
+	(*ManageGroupRequest)(nil),        // 41: lanemq.v1.ManageGroupRequest
+	(*DescribeLanesRequest)(nil),      // 42: lanemq.v1.DescribeLanesRequest
+	(*ListDeadRequest)(nil),           // 43: lanemq.v1.ListDeadRequest
+	(*SwapRecordRequest)(nil),         // 44: lanemq.v1.SwapRecordRequest
+	(*ListRecordsRequest)(nil),        // 45: lanemq.v1.ListRecordsRequest
+	(*ManageGroupResponse)(nil),       // 46: lanemq.v1.ManageGroupResponse
+	(*DescribeLanesResponse)(nil),     // 47: lanemq.v1.DescribeLanesResponse
+	(*ListDeadResponse)(nil),          // 48: lanemq.v1.ListDeadResponse
+	(*SwapRecordResponse)(nil),        // 49: lanemq.v1.SwapRecordResponse
+	(*ListRecordsResponse)(nil),       // 50: lanemq.v1.ListRecordsResponse
 }
 var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lanemq.v1.DescribeBrokerResponse.nodes:type_name -> lanemq.v1.Node
@@ -1853,53 +2290,67 @@ var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 3: lanemq.v1.NodeStatus.node:type_name -> lanemq.v1.Node
 	9,  // 4: lanemq.v1.LocateTopicResponse.topic:type_name -> lanemq.v1.Topic
 	1,  // 5: lanemq.v1.LocateTopicResponse.broker:type_name -> lanemq.v1.DescribeBrokerResponse
-	11, // 6: lanemq.v1.Topic.partitions:type_name -> lanemq.v1.Placement
-	10, // 7: lanemq.v1.Topic.settings:type_name -> lanemq.v1.Settings
-	10, // 8: lanemq.v1.Topic.effective:type_name -> lanemq.v1.Settings
-	10, // 9: lanemq.v1.CreateTopicRequest.settings:type_name -> lanemq.v1.Settings
-	10, // 10: lanemq.v1.ConfigureTopicRequest.settings:type_name -> lanemq.v1.Settings
-	10, // 11: lanemq.v1.ConfigureDomainRequest.settings:type_name -> lanemq.v1.Settings
-	10, // 12: lanemq.v1.DescribeDomainResponse.settings:type_name -> lanemq.v1.Settings
-	10, // 13: lanemq.v1.DescribeDomainResponse.effective:type_name -> lanemq.v1.Settings
-	9,  // 14: lanemq.v1.ListTopicsResponse.topics:type_name -> lanemq.v1.Topic
-	28, // 15: lanemq.v1.DescribeTopicResponse.partitions:type_name -> lanemq.v1.PartitionStatus
-	30, // 16: lanemq.v1.DescribePartitionRequest.partition:type_name -> lanemq.v1.Partition
-	28, // 17: lanemq.v1.DescribePartitionResponse.status:type_name -> lanemq.v1.PartitionStatus
-	29, // 18: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
-	31, // 19: lanemq.v1.GroupStatus.config:type_name -> lanemq.v1.GroupConfig
-	0,  // 20: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
-	3,  // 21: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
-	7,  // 22: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
-	12, // 23: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
-	14, // 24: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
-	16, // 25: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
-	18, // 26: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
-	20, // 27: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
-	22, // 28: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
-	24, // 29: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
-	26, // 30: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
-	32, // 31: lanemq.v1.AdminService.ManageGroup:input_type -> lanemq.v1.ManageGroupRequest
-	33, // 32: lanemq.v1.AdminService.DescribeLanes:input_type -> lanemq.v1.DescribeLanesRequest
-	34, // 33: lanemq.v1.AdminService.ListDead:input_type -> lanemq.v1.ListDeadRequest
-	1,  // 34: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
-	4,  // 35: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
-	8,  // 36: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
-	13, // 37: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
-	15, // 38: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
-	17, // 39: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
-	19, // 40: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
-	21, // 41: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
-	23, // 42: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
-	25, // 43: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
-	27, // 44: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
-	35, // 45: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
-	36, // 46: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
-	37, // 47: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
-	34, // [34:48] is the sub-list for method output_type
-	20, // [20:34] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	10, // 6: lanemq.v1.Topic.partitions:type_name -> lanemq.v1.Placement
+	37, // 7: lanemq.v1.Topic.settings:type_name -> lanemq.v1.Settings
+	37, // 8: lanemq.v1.Topic.effective:type_name -> lanemq.v1.Settings
+	37, // 9: lanemq.v1.CreateTopicRequest.settings:type_name -> lanemq.v1.Settings
+	37, // 10: lanemq.v1.ConfigureTopicRequest.settings:type_name -> lanemq.v1.Settings
+	37, // 11: lanemq.v1.ConfigureDomainRequest.settings:type_name -> lanemq.v1.Settings
+	37, // 12: lanemq.v1.DescribeDomainResponse.settings:type_name -> lanemq.v1.Settings
+	37, // 13: lanemq.v1.DescribeDomainResponse.effective:type_name -> lanemq.v1.Settings
+	38, // 14: lanemq.v1.PutRouteRequest.route:type_name -> lanemq.v1.Route
+	38, // 15: lanemq.v1.ListRoutesResponse.routes:type_name -> lanemq.v1.Route
+	9,  // 16: lanemq.v1.ListTopicsResponse.topics:type_name -> lanemq.v1.Topic
+	35, // 17: lanemq.v1.DescribeTopicResponse.partitions:type_name -> lanemq.v1.PartitionStatus
+	39, // 18: lanemq.v1.DescribePartitionRequest.partition:type_name -> lanemq.v1.Partition
+	35, // 19: lanemq.v1.DescribePartitionResponse.status:type_name -> lanemq.v1.PartitionStatus
+	36, // 20: lanemq.v1.PartitionStatus.groups:type_name -> lanemq.v1.GroupStatus
+	40, // 21: lanemq.v1.GroupStatus.config:type_name -> lanemq.v1.GroupConfig
+	0,  // 22: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
+	3,  // 23: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
+	7,  // 24: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
+	11, // 25: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
+	13, // 26: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
+	15, // 27: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
+	17, // 28: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
+	19, // 29: lanemq.v1.AdminService.ListDomains:input_type -> lanemq.v1.ListDomainsRequest
+	21, // 30: lanemq.v1.AdminService.PutRoute:input_type -> lanemq.v1.PutRouteRequest
+	23, // 31: lanemq.v1.AdminService.DeleteRoute:input_type -> lanemq.v1.DeleteRouteRequest
+	25, // 32: lanemq.v1.AdminService.ListRoutes:input_type -> lanemq.v1.ListRoutesRequest
+	27, // 33: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
+	29, // 34: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
+	31, // 35: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
+	33, // 36: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
+	41, // 37: lanemq.v1.AdminService.ManageGroup:input_type -> lanemq.v1.ManageGroupRequest
+	42, // 38: lanemq.v1.AdminService.DescribeLanes:input_type -> lanemq.v1.DescribeLanesRequest
+	43, // 39: lanemq.v1.AdminService.ListDead:input_type -> lanemq.v1.ListDeadRequest
+	44, // 40: lanemq.v1.AdminService.SwapRecord:input_type -> lanemq.v1.SwapRecordRequest
+	45, // 41: lanemq.v1.AdminService.ListRecords:input_type -> lanemq.v1.ListRecordsRequest
+	1,  // 42: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
+	4,  // 43: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
+	8,  // 44: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
+	12, // 45: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
+	14, // 46: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
+	16, // 47: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
+	18, // 48: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
+	20, // 49: lanemq.v1.AdminService.ListDomains:output_type -> lanemq.v1.ListDomainsResponse
+	22, // 50: lanemq.v1.AdminService.PutRoute:output_type -> lanemq.v1.PutRouteResponse
+	24, // 51: lanemq.v1.AdminService.DeleteRoute:output_type -> lanemq.v1.DeleteRouteResponse
+	26, // 52: lanemq.v1.AdminService.ListRoutes:output_type -> lanemq.v1.ListRoutesResponse
+	28, // 53: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
+	30, // 54: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
+	32, // 55: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
+	34, // 56: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
+	46, // 57: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
+	47, // 58: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
+	48, // 59: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
+	49, // 60: lanemq.v1.AdminService.SwapRecord:output_type -> lanemq.v1.SwapRecordResponse
+	50, // 61: lanemq.v1.AdminService.ListRecords:output_type -> lanemq.v1.ListRecordsResponse
+	42, // [42:62] is the sub-list for method output_type
+	22, // [22:42] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_admin_proto_init() }
@@ -1909,13 +2360,16 @@ func file_lanemq_v1_admin_proto_init() {
 	}
 	file_lanemq_v1_group_proto_init()
 	file_lanemq_v1_message_proto_init()
+	file_lanemq_v1_record_proto_init()
+	file_lanemq_v1_settings_proto_init()
+	file_lanemq_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_admin_proto_rawDesc), len(file_lanemq_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

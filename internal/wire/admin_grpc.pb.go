@@ -26,6 +26,10 @@ const (
 	AdminService_ConfigureTopic_FullMethodName    = "/lanemq.v1.AdminService/ConfigureTopic"
 	AdminService_ConfigureDomain_FullMethodName   = "/lanemq.v1.AdminService/ConfigureDomain"
 	AdminService_DescribeDomain_FullMethodName    = "/lanemq.v1.AdminService/DescribeDomain"
+	AdminService_ListDomains_FullMethodName       = "/lanemq.v1.AdminService/ListDomains"
+	AdminService_PutRoute_FullMethodName          = "/lanemq.v1.AdminService/PutRoute"
+	AdminService_DeleteRoute_FullMethodName       = "/lanemq.v1.AdminService/DeleteRoute"
+	AdminService_ListRoutes_FullMethodName        = "/lanemq.v1.AdminService/ListRoutes"
 	AdminService_ListTopics_FullMethodName        = "/lanemq.v1.AdminService/ListTopics"
 	AdminService_DeleteTopic_FullMethodName       = "/lanemq.v1.AdminService/DeleteTopic"
 	AdminService_DescribeTopic_FullMethodName     = "/lanemq.v1.AdminService/DescribeTopic"
@@ -33,6 +37,8 @@ const (
 	AdminService_ManageGroup_FullMethodName       = "/lanemq.v1.AdminService/ManageGroup"
 	AdminService_DescribeLanes_FullMethodName     = "/lanemq.v1.AdminService/DescribeLanes"
 	AdminService_ListDead_FullMethodName          = "/lanemq.v1.AdminService/ListDead"
+	AdminService_SwapRecord_FullMethodName        = "/lanemq.v1.AdminService/SwapRecord"
+	AdminService_ListRecords_FullMethodName       = "/lanemq.v1.AdminService/ListRecords"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -54,6 +60,11 @@ type AdminServiceClient interface {
 	ConfigureTopic(ctx context.Context, in *ConfigureTopicRequest, opts ...grpc.CallOption) (*ConfigureTopicResponse, error)
 	ConfigureDomain(ctx context.Context, in *ConfigureDomainRequest, opts ...grpc.CallOption) (*ConfigureDomainResponse, error)
 	DescribeDomain(ctx context.Context, in *DescribeDomainRequest, opts ...grpc.CallOption) (*DescribeDomainResponse, error)
+	ListDomains(ctx context.Context, in *ListDomainsRequest, opts ...grpc.CallOption) (*ListDomainsResponse, error)
+	// PutRoute makes a route, with its topics if need be. It is refused if it would close a cycle.
+	PutRoute(ctx context.Context, in *PutRouteRequest, opts ...grpc.CallOption) (*PutRouteResponse, error)
+	DeleteRoute(ctx context.Context, in *DeleteRouteRequest, opts ...grpc.CallOption) (*DeleteRouteResponse, error)
+	ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error)
 	ListTopics(ctx context.Context, in *ListTopicsRequest, opts ...grpc.CallOption) (*ListTopicsResponse, error)
 	// DeleteTopic is refused while any of the topic's halves is undecided.
 	DeleteTopic(ctx context.Context, in *DeleteTopicRequest, opts ...grpc.CallOption) (*DeleteTopicResponse, error)
@@ -64,6 +75,9 @@ type AdminServiceClient interface {
 	ManageGroup(ctx context.Context, in *ManageGroupRequest, opts ...grpc.CallOption) (*ManageGroupResponse, error)
 	DescribeLanes(ctx context.Context, in *DescribeLanesRequest, opts ...grpc.CallOption) (*DescribeLanesResponse, error)
 	ListDead(ctx context.Context, in *ListDeadRequest, opts ...grpc.CallOption) (*ListDeadResponse, error)
+	// So are those on records.
+	SwapRecord(ctx context.Context, in *SwapRecordRequest, opts ...grpc.CallOption) (*SwapRecordResponse, error)
+	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
 }
 
 type adminServiceClient struct {
@@ -144,6 +158,46 @@ func (c *adminServiceClient) DescribeDomain(ctx context.Context, in *DescribeDom
 	return out, nil
 }
 
+func (c *adminServiceClient) ListDomains(ctx context.Context, in *ListDomainsRequest, opts ...grpc.CallOption) (*ListDomainsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDomainsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListDomains_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PutRoute(ctx context.Context, in *PutRouteRequest, opts ...grpc.CallOption) (*PutRouteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PutRouteResponse)
+	err := c.cc.Invoke(ctx, AdminService_PutRoute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DeleteRoute(ctx context.Context, in *DeleteRouteRequest, opts ...grpc.CallOption) (*DeleteRouteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteRouteResponse)
+	err := c.cc.Invoke(ctx, AdminService_DeleteRoute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRoutesResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListRoutes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) ListTopics(ctx context.Context, in *ListTopicsRequest, opts ...grpc.CallOption) (*ListTopicsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListTopicsResponse)
@@ -214,6 +268,26 @@ func (c *adminServiceClient) ListDead(ctx context.Context, in *ListDeadRequest, 
 	return out, nil
 }
 
+func (c *adminServiceClient) SwapRecord(ctx context.Context, in *SwapRecordRequest, opts ...grpc.CallOption) (*SwapRecordResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SwapRecordResponse)
+	err := c.cc.Invoke(ctx, AdminService_SwapRecord_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRecordsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListRecords_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -233,6 +307,11 @@ type AdminServiceServer interface {
 	ConfigureTopic(context.Context, *ConfigureTopicRequest) (*ConfigureTopicResponse, error)
 	ConfigureDomain(context.Context, *ConfigureDomainRequest) (*ConfigureDomainResponse, error)
 	DescribeDomain(context.Context, *DescribeDomainRequest) (*DescribeDomainResponse, error)
+	ListDomains(context.Context, *ListDomainsRequest) (*ListDomainsResponse, error)
+	// PutRoute makes a route, with its topics if need be. It is refused if it would close a cycle.
+	PutRoute(context.Context, *PutRouteRequest) (*PutRouteResponse, error)
+	DeleteRoute(context.Context, *DeleteRouteRequest) (*DeleteRouteResponse, error)
+	ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error)
 	ListTopics(context.Context, *ListTopicsRequest) (*ListTopicsResponse, error)
 	// DeleteTopic is refused while any of the topic's halves is undecided.
 	DeleteTopic(context.Context, *DeleteTopicRequest) (*DeleteTopicResponse, error)
@@ -243,6 +322,9 @@ type AdminServiceServer interface {
 	ManageGroup(context.Context, *ManageGroupRequest) (*ManageGroupResponse, error)
 	DescribeLanes(context.Context, *DescribeLanesRequest) (*DescribeLanesResponse, error)
 	ListDead(context.Context, *ListDeadRequest) (*ListDeadResponse, error)
+	// So are those on records.
+	SwapRecord(context.Context, *SwapRecordRequest) (*SwapRecordResponse, error)
+	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -274,6 +356,18 @@ func (UnimplementedAdminServiceServer) ConfigureDomain(context.Context, *Configu
 func (UnimplementedAdminServiceServer) DescribeDomain(context.Context, *DescribeDomainRequest) (*DescribeDomainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeDomain not implemented")
 }
+func (UnimplementedAdminServiceServer) ListDomains(context.Context, *ListDomainsRequest) (*ListDomainsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDomains not implemented")
+}
+func (UnimplementedAdminServiceServer) PutRoute(context.Context, *PutRouteRequest) (*PutRouteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PutRoute not implemented")
+}
+func (UnimplementedAdminServiceServer) DeleteRoute(context.Context, *DeleteRouteRequest) (*DeleteRouteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteRoute not implemented")
+}
+func (UnimplementedAdminServiceServer) ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRoutes not implemented")
+}
 func (UnimplementedAdminServiceServer) ListTopics(context.Context, *ListTopicsRequest) (*ListTopicsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTopics not implemented")
 }
@@ -294,6 +388,12 @@ func (UnimplementedAdminServiceServer) DescribeLanes(context.Context, *DescribeL
 }
 func (UnimplementedAdminServiceServer) ListDead(context.Context, *ListDeadRequest) (*ListDeadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDead not implemented")
+}
+func (UnimplementedAdminServiceServer) SwapRecord(context.Context, *SwapRecordRequest) (*SwapRecordResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SwapRecord not implemented")
+}
+func (UnimplementedAdminServiceServer) ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRecords not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -442,6 +542,78 @@ func _AdminService_DescribeDomain_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListDomains_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDomainsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListDomains(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListDomains_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListDomains(ctx, req.(*ListDomainsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PutRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PutRouteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).PutRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_PutRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).PutRoute(ctx, req.(*PutRouteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DeleteRoute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteRouteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DeleteRoute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DeleteRoute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DeleteRoute(ctx, req.(*DeleteRouteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListRoutes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRoutesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListRoutes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListRoutes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListRoutes(ctx, req.(*ListRoutesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListTopics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListTopicsRequest)
 	if err := dec(in); err != nil {
@@ -568,6 +740,42 @@ func _AdminService_ListDead_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_SwapRecord_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SwapRecordRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SwapRecord(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SwapRecord_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SwapRecord(ctx, req.(*SwapRecordRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListRecords_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRecordsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListRecords(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListRecords_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListRecords(ctx, req.(*ListRecordsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -604,6 +812,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_DescribeDomain_Handler,
 		},
 		{
+			MethodName: "ListDomains",
+			Handler:    _AdminService_ListDomains_Handler,
+		},
+		{
+			MethodName: "PutRoute",
+			Handler:    _AdminService_PutRoute_Handler,
+		},
+		{
+			MethodName: "DeleteRoute",
+			Handler:    _AdminService_DeleteRoute_Handler,
+		},
+		{
+			MethodName: "ListRoutes",
+			Handler:    _AdminService_ListRoutes_Handler,
+		},
+		{
 			MethodName: "ListTopics",
 			Handler:    _AdminService_ListTopics_Handler,
 		},
@@ -630,6 +854,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListDead",
 			Handler:    _AdminService_ListDead_Handler,
+		},
+		{
+			MethodName: "SwapRecord",
+			Handler:    _AdminService_SwapRecord_Handler,
+		},
+		{
+			MethodName: "ListRecords",
+			Handler:    _AdminService_ListRecords_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

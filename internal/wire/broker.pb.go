@@ -221,7 +221,9 @@ type Open struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	// 16 random bytes, the same on each of this producer's streams.
-	Producer      []byte `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	Producer []byte `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
+	// Has messages refused unless the topic is strongly consistent and stores them.
+	NeedsStrong   bool `protobuf:"varint,3,opt,name=needs_strong,json=needsStrong,proto3" json:"needs_strong,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +270,13 @@ func (x *Open) GetProducer() []byte {
 		return x.Producer
 	}
 	return nil
+}
+
+func (x *Open) GetNeedsStrong() bool {
+	if x != nil {
+		return x.NeedsStrong
+	}
+	return false
 }
 
 // Prepare stores one transaction's messages for this partition, all or none.
@@ -700,7 +709,11 @@ type Attach struct {
 	Batches bool `protobuf:"varint,11,opt,name=batches,proto3" json:"batches,omitempty"`
 	// The consumer reports the start of each run, which confirms it, and waits
 	// until that is durable.
-	AtMostOnce    bool `protobuf:"varint,12,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	AtMostOnce bool `protobuf:"varint,12,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	// Only the members with the group's highest get runs.
+	Priority int32 `protobuf:"zigzag32,13,opt,name=priority,proto3" json:"priority,omitempty"`
+	// Answers CODE_NOT_FOUND, rather than make the group.
+	MustExist     bool `protobuf:"varint,14,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -815,6 +828,20 @@ func (x *Attach) GetBatches() bool {
 func (x *Attach) GetAtMostOnce() bool {
 	if x != nil {
 		return x.AtMostOnce
+	}
+	return false
+}
+
+func (x *Attach) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Attach) GetMustExist() bool {
+	if x != nil {
+		return x.MustExist
 	}
 	return false
 }
@@ -1101,9 +1128,11 @@ type ConsumeResponse struct {
 	// Changes with each seek, and when the group is deleted and made again.
 	Incarnation uint32 `protobuf:"varint,6,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// A key that has no run out waits for this consumer to have room.
-	Starved       bool `protobuf:"varint,7,opt,name=starved,proto3" json:"starved,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Starved bool `protobuf:"varint,7,opt,name=starved,proto3" json:"starved,omitempty"`
+	// A message with retain and a lower offset was stored before the group was made.
+	RetainedBefore uint64 `protobuf:"varint,8,opt,name=retained_before,json=retainedBefore,proto3" json:"retained_before,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ConsumeResponse) Reset() {
@@ -1183,6 +1212,13 @@ func (x *ConsumeResponse) GetStarved() bool {
 		return x.Starved
 	}
 	return false
+}
+
+func (x *ConsumeResponse) GetRetainedBefore() uint64 {
+	if x != nil {
+		return x.RetainedBefore
+	}
+	return 0
 }
 
 // Run is the next few messages of one lane, to be handled in order.
@@ -1266,6 +1302,167 @@ func (x *Run) GetSuspect() bool {
 	return false
 }
 
+type SubscribeRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Filter    *Filter                `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The retained messages come first, unless this is set.
+	SkipRetained bool `protobuf:"varint,3,opt,name=skip_retained,json=skipRetained,proto3" json:"skip_retained,omitempty"`
+	// Leaves out the retained messages before this offset.
+	RetainedFrom uint64 `protobuf:"varint,4,opt,name=retained_from,json=retainedFrom,proto3" json:"retained_from,omitempty"`
+	// Ends the stream after the retained messages.
+	OnlyRetained bool `protobuf:"varint,5,opt,name=only_retained,json=onlyRetained,proto3" json:"only_retained,omitempty"`
+	// For a topic that the subscriber has seen appear: also sends what it has had
+	// so far, if that was within its first 5 s and 1 MiB.
+	FromStart     bool `protobuf:"varint,6,opt,name=from_start,json=fromStart,proto3" json:"from_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubscribeRequest) Reset() {
+	*x = SubscribeRequest{}
+	mi := &file_lanemq_v1_broker_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubscribeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubscribeRequest) ProtoMessage() {}
+
+func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_broker_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
+func (*SubscribeRequest) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_broker_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SubscribeRequest) GetPartition() *Partition {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *SubscribeRequest) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *SubscribeRequest) GetSkipRetained() bool {
+	if x != nil {
+		return x.SkipRetained
+	}
+	return false
+}
+
+func (x *SubscribeRequest) GetRetainedFrom() uint64 {
+	if x != nil {
+		return x.RetainedFrom
+	}
+	return 0
+}
+
+func (x *SubscribeRequest) GetOnlyRetained() bool {
+	if x != nil {
+		return x.OnlyRetained
+	}
+	return false
+}
+
+func (x *SubscribeRequest) GetFromStart() bool {
+	if x != nil {
+		return x.FromStart
+	}
+	return false
+}
+
+// A stream's first SubscribeResponse has no messages, and says that it is accepted.
+type SubscribeResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Offsets []uint64               `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// Serialized Messages, one for each offset.
+	Messages [][]byte `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	// They were stored before the stream began.
+	Retained bool `protobuf:"varint,3,opt,name=retained,proto3" json:"retained,omitempty"`
+	// In the first response: the offset of the partition's next message.
+	NextOffset    uint64 `protobuf:"varint,4,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubscribeResponse) Reset() {
+	*x = SubscribeResponse{}
+	mi := &file_lanemq_v1_broker_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubscribeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubscribeResponse) ProtoMessage() {}
+
+func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_broker_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
+func (*SubscribeResponse) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_broker_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SubscribeResponse) GetOffsets() []uint64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *SubscribeResponse) GetMessages() [][]byte {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+func (x *SubscribeResponse) GetRetained() bool {
+	if x != nil {
+		return x.Retained
+	}
+	return false
+}
+
+func (x *SubscribeResponse) GetNextOffset() uint64 {
+	if x != nil {
+		return x.NextOffset
+	}
+	return 0
+}
+
 type CheckBackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set, alone, in a stream's first request.
@@ -1279,7 +1476,7 @@ type CheckBackRequest struct {
 
 func (x *CheckBackRequest) Reset() {
 	*x = CheckBackRequest{}
-	mi := &file_lanemq_v1_broker_proto_msgTypes[13]
+	mi := &file_lanemq_v1_broker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1488,7 @@ func (x *CheckBackRequest) String() string {
 func (*CheckBackRequest) ProtoMessage() {}
 
 func (x *CheckBackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_broker_proto_msgTypes[13]
+	mi := &file_lanemq_v1_broker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1501,7 @@ func (x *CheckBackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckBackRequest.ProtoReflect.Descriptor instead.
 func (*CheckBackRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_broker_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_v1_broker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CheckBackRequest) GetProducerGroup() string {
@@ -1336,16 +1533,18 @@ type CheckBackResponse struct {
 	Transaction []byte                 `protobuf:"bytes,2,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Database    []byte                 `protobuf:"bytes,3,opt,name=database,proto3" json:"database,omitempty"`
 	// The topic, key and sub-key of the half's first message.
-	Topic         string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
-	Key           string `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
-	SubKey        string `protobuf:"bytes,6,opt,name=sub_key,json=subKey,proto3" json:"sub_key,omitempty"`
+	Topic  string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
+	Key    string `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
+	SubKey string `protobuf:"bytes,6,opt,name=sub_key,json=subKey,proto3" json:"sub_key,omitempty"`
+	// The index of the half's partition.
+	Partition     uint32 `protobuf:"varint,7,opt,name=partition,proto3" json:"partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckBackResponse) Reset() {
 	*x = CheckBackResponse{}
-	mi := &file_lanemq_v1_broker_proto_msgTypes[14]
+	mi := &file_lanemq_v1_broker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1357,7 +1556,7 @@ func (x *CheckBackResponse) String() string {
 func (*CheckBackResponse) ProtoMessage() {}
 
 func (x *CheckBackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_broker_proto_msgTypes[14]
+	mi := &file_lanemq_v1_broker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1370,7 +1569,7 @@ func (x *CheckBackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckBackResponse.ProtoReflect.Descriptor instead.
 func (*CheckBackResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_broker_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_v1_broker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CheckBackResponse) GetQuestion() uint64 {
@@ -1415,6 +1614,13 @@ func (x *CheckBackResponse) GetSubKey() string {
 	return ""
 }
 
+func (x *CheckBackResponse) GetPartition() uint32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
 var File_lanemq_v1_broker_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_broker_proto_rawDesc = "" +
@@ -1426,10 +1632,11 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\x06age_ms\x18\x03 \x01(\x04R\x05ageMs\x12\x1a\n" +
 	"\bmessages\x18\x04 \x03(\fR\bmessages\x12.\n" +
 	"\bprepares\x18\x05 \x03(\v2\x12.lanemq.v1.PrepareR\bprepares\x121\n" +
-	"\tdecisions\x18\x06 \x03(\v2\x13.lanemq.v1.DecisionR\tdecisions\"V\n" +
+	"\tdecisions\x18\x06 \x03(\v2\x13.lanemq.v1.DecisionR\tdecisions\"y\n" +
 	"\x04Open\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12\x1a\n" +
-	"\bproducer\x18\x02 \x01(\fR\bproducer\"\x9a\x01\n" +
+	"\bproducer\x18\x02 \x01(\fR\bproducer\x12!\n" +
+	"\fneeds_strong\x18\x03 \x01(\bR\vneedsStrong\"\x9a\x01\n" +
 	"\aPrepare\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\rR\x05first\x12\x14\n" +
@@ -1463,7 +1670,7 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\x05leave\x18\b \x01(\bR\x05leave\x12\x14\n" +
 	"\x05await\x18\t \x01(\bR\x05await\x12!\n" +
 	"\fstarved_only\x18\n" +
-	" \x01(\bR\vstarvedOnly\"\x8f\x03\n" +
+	" \x01(\bR\vstarvedOnly\"\xca\x03\n" +
 	"\x06Attach\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
@@ -1480,7 +1687,10 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	" \x01(\rR\vincarnation\x12\x18\n" +
 	"\abatches\x18\v \x01(\bR\abatches\x12 \n" +
 	"\fat_most_once\x18\f \x01(\bR\n" +
-	"atMostOnce\"\xe9\x02\n" +
+	"atMostOnce\x12\x1a\n" +
+	"\bpriority\x18\r \x01(\x11R\bpriority\x12\x1d\n" +
+	"\n" +
+	"must_exist\x18\x0e \x01(\bR\tmustExist\"\xe9\x02\n" +
 	"\aReclaim\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lanemq.v1.Reclaim.StateR\x05state\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\x04R\x05token\x12\x10\n" +
@@ -1506,7 +1716,7 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12$\n" +
 	"\x0eretry_after_ms\x18\x03 \x01(\x04R\fretryAfterMs\x12\x1c\n" +
-	"\tpermanent\x18\x04 \x01(\bR\tpermanent\"\xdc\x01\n" +
+	"\tpermanent\x18\x04 \x01(\bR\tpermanent\"\x85\x02\n" +
 	"\x0fConsumeResponse\x12\"\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0e.lanemq.v1.RunR\x04runs\x12\x18\n" +
 	"\arenewed\x18\x02 \x01(\x04R\arenewed\x12\x18\n" +
@@ -1514,31 +1724,48 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\fchosen_after\x18\x04 \x01(\x04R\vchosenAfter\x12\x12\n" +
 	"\x04term\x18\x05 \x01(\x06R\x04term\x12 \n" +
 	"\vincarnation\x18\x06 \x01(\rR\vincarnation\x12\x18\n" +
-	"\astarved\x18\a \x01(\bR\astarved\"\x85\x01\n" +
+	"\astarved\x18\a \x01(\bR\astarved\x12'\n" +
+	"\x0fretained_before\x18\b \x01(\x04R\x0eretainedBefore\"\x85\x01\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\x04R\x05token\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x18\n" +
 	"\aoffsets\x18\x03 \x03(\x04R\aoffsets\x12\x1a\n" +
 	"\bmessages\x18\x04 \x03(\fR\bmessages\x12\x18\n" +
-	"\asuspect\x18\x05 \x01(\bR\asuspect\"\x83\x01\n" +
+	"\asuspect\x18\x05 \x01(\bR\asuspect\"\xff\x01\n" +
+	"\x10SubscribeRequest\x122\n" +
+	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12)\n" +
+	"\x06filter\x18\x02 \x01(\v2\x11.lanemq.v1.FilterR\x06filter\x12#\n" +
+	"\rskip_retained\x18\x03 \x01(\bR\fskipRetained\x12#\n" +
+	"\rretained_from\x18\x04 \x01(\x04R\fretainedFrom\x12#\n" +
+	"\ronly_retained\x18\x05 \x01(\bR\fonlyRetained\x12\x1d\n" +
+	"\n" +
+	"from_start\x18\x06 \x01(\bR\tfromStart\"\x86\x01\n" +
+	"\x11SubscribeResponse\x12\x18\n" +
+	"\aoffsets\x18\x01 \x03(\x04R\aoffsets\x12\x1a\n" +
+	"\bmessages\x18\x02 \x03(\fR\bmessages\x12\x1a\n" +
+	"\bretained\x18\x03 \x01(\bR\bretained\x12\x1f\n" +
+	"\vnext_offset\x18\x04 \x01(\x04R\n" +
+	"nextOffset\"\x83\x01\n" +
 	"\x10CheckBackRequest\x12%\n" +
 	"\x0eproducer_group\x18\x01 \x01(\tR\rproducerGroup\x12\x1a\n" +
 	"\bquestion\x18\x02 \x01(\x04R\bquestion\x12,\n" +
-	"\averdict\x18\x03 \x01(\x0e2\x12.lanemq.v1.VerdictR\averdict\"\xae\x01\n" +
+	"\averdict\x18\x03 \x01(\x0e2\x12.lanemq.v1.VerdictR\averdict\"\xcc\x01\n" +
 	"\x11CheckBackResponse\x12\x1a\n" +
 	"\bquestion\x18\x01 \x01(\x04R\bquestion\x12 \n" +
 	"\vtransaction\x18\x02 \x01(\fR\vtransaction\x12\x1a\n" +
 	"\bdatabase\x18\x03 \x01(\fR\bdatabase\x12\x14\n" +
 	"\x05topic\x18\x04 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03key\x18\x05 \x01(\tR\x03key\x12\x17\n" +
-	"\asub_key\x18\x06 \x01(\tR\x06subKey*L\n" +
+	"\asub_key\x18\x06 \x01(\tR\x06subKey\x12\x1c\n" +
+	"\tpartition\x18\a \x01(\rR\tpartition*L\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eVERDICT_COMMIT\x10\x01\x12\x14\n" +
-	"\x10VERDICT_ROLLBACK\x10\x022\xe7\x01\n" +
+	"\x10VERDICT_ROLLBACK\x10\x022\xb1\x02\n" +
 	"\rBrokerService\x12D\n" +
 	"\aProduce\x12\x19.lanemq.v1.ProduceRequest\x1a\x1a.lanemq.v1.ProduceResponse(\x010\x01\x12D\n" +
-	"\aConsume\x12\x19.lanemq.v1.ConsumeRequest\x1a\x1a.lanemq.v1.ConsumeResponse(\x010\x01\x12J\n" +
+	"\aConsume\x12\x19.lanemq.v1.ConsumeRequest\x1a\x1a.lanemq.v1.ConsumeResponse(\x010\x01\x12H\n" +
+	"\tSubscribe\x12\x1b.lanemq.v1.SubscribeRequest\x1a\x1c.lanemq.v1.SubscribeResponse0\x01\x12J\n" +
 	"\tCheckBack\x12\x1b.lanemq.v1.CheckBackRequest\x1a\x1c.lanemq.v1.CheckBackResponse(\x010\x01B(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
@@ -1554,7 +1781,7 @@ func file_lanemq_v1_broker_proto_rawDescGZIP() []byte {
 }
 
 var file_lanemq_v1_broker_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_lanemq_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_lanemq_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_lanemq_v1_broker_proto_goTypes = []any{
 	(Verdict)(0),              // 0: lanemq.v1.Verdict
 	(Reclaim_State)(0),        // 1: lanemq.v1.Reclaim.State
@@ -1571,42 +1798,49 @@ var file_lanemq_v1_broker_proto_goTypes = []any{
 	(*Nack)(nil),              // 12: lanemq.v1.Nack
 	(*ConsumeResponse)(nil),   // 13: lanemq.v1.ConsumeResponse
 	(*Run)(nil),               // 14: lanemq.v1.Run
-	(*CheckBackRequest)(nil),  // 15: lanemq.v1.CheckBackRequest
-	(*CheckBackResponse)(nil), // 16: lanemq.v1.CheckBackResponse
-	(*Partition)(nil),         // 17: lanemq.v1.Partition
-	(*Error)(nil),             // 18: lanemq.v1.Error
-	(*GroupConfig)(nil),       // 19: lanemq.v1.GroupConfig
+	(*SubscribeRequest)(nil),  // 15: lanemq.v1.SubscribeRequest
+	(*SubscribeResponse)(nil), // 16: lanemq.v1.SubscribeResponse
+	(*CheckBackRequest)(nil),  // 17: lanemq.v1.CheckBackRequest
+	(*CheckBackResponse)(nil), // 18: lanemq.v1.CheckBackResponse
+	(*Partition)(nil),         // 19: lanemq.v1.Partition
+	(*Error)(nil),             // 20: lanemq.v1.Error
+	(*GroupConfig)(nil),       // 21: lanemq.v1.GroupConfig
+	(*Filter)(nil),            // 22: lanemq.v1.Filter
 }
 var file_lanemq_v1_broker_proto_depIdxs = []int32{
 	3,  // 0: lanemq.v1.ProduceRequest.open:type_name -> lanemq.v1.Open
 	4,  // 1: lanemq.v1.ProduceRequest.prepares:type_name -> lanemq.v1.Prepare
 	5,  // 2: lanemq.v1.ProduceRequest.decisions:type_name -> lanemq.v1.Decision
-	17, // 3: lanemq.v1.Open.partition:type_name -> lanemq.v1.Partition
+	19, // 3: lanemq.v1.Open.partition:type_name -> lanemq.v1.Partition
 	0,  // 4: lanemq.v1.Decision.verdict:type_name -> lanemq.v1.Verdict
 	7,  // 5: lanemq.v1.ProduceResponse.refused_messages:type_name -> lanemq.v1.Refusal
 	7,  // 6: lanemq.v1.ProduceResponse.refused_decisions:type_name -> lanemq.v1.Refusal
-	18, // 7: lanemq.v1.Refusal.error:type_name -> lanemq.v1.Error
+	20, // 7: lanemq.v1.Refusal.error:type_name -> lanemq.v1.Error
 	9,  // 8: lanemq.v1.ConsumeRequest.attach:type_name -> lanemq.v1.Attach
 	11, // 9: lanemq.v1.ConsumeRequest.reports:type_name -> lanemq.v1.Report
-	17, // 10: lanemq.v1.Attach.partition:type_name -> lanemq.v1.Partition
-	19, // 11: lanemq.v1.Attach.config:type_name -> lanemq.v1.GroupConfig
+	19, // 10: lanemq.v1.Attach.partition:type_name -> lanemq.v1.Partition
+	21, // 11: lanemq.v1.Attach.config:type_name -> lanemq.v1.GroupConfig
 	10, // 12: lanemq.v1.Attach.reclaims:type_name -> lanemq.v1.Reclaim
 	1,  // 13: lanemq.v1.Reclaim.state:type_name -> lanemq.v1.Reclaim.State
 	12, // 14: lanemq.v1.Reclaim.nack:type_name -> lanemq.v1.Nack
 	12, // 15: lanemq.v1.Report.nack:type_name -> lanemq.v1.Nack
 	14, // 16: lanemq.v1.ConsumeResponse.runs:type_name -> lanemq.v1.Run
-	0,  // 17: lanemq.v1.CheckBackRequest.verdict:type_name -> lanemq.v1.Verdict
-	2,  // 18: lanemq.v1.BrokerService.Produce:input_type -> lanemq.v1.ProduceRequest
-	8,  // 19: lanemq.v1.BrokerService.Consume:input_type -> lanemq.v1.ConsumeRequest
-	15, // 20: lanemq.v1.BrokerService.CheckBack:input_type -> lanemq.v1.CheckBackRequest
-	6,  // 21: lanemq.v1.BrokerService.Produce:output_type -> lanemq.v1.ProduceResponse
-	13, // 22: lanemq.v1.BrokerService.Consume:output_type -> lanemq.v1.ConsumeResponse
-	16, // 23: lanemq.v1.BrokerService.CheckBack:output_type -> lanemq.v1.CheckBackResponse
-	21, // [21:24] is the sub-list for method output_type
-	18, // [18:21] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	19, // 17: lanemq.v1.SubscribeRequest.partition:type_name -> lanemq.v1.Partition
+	22, // 18: lanemq.v1.SubscribeRequest.filter:type_name -> lanemq.v1.Filter
+	0,  // 19: lanemq.v1.CheckBackRequest.verdict:type_name -> lanemq.v1.Verdict
+	2,  // 20: lanemq.v1.BrokerService.Produce:input_type -> lanemq.v1.ProduceRequest
+	8,  // 21: lanemq.v1.BrokerService.Consume:input_type -> lanemq.v1.ConsumeRequest
+	15, // 22: lanemq.v1.BrokerService.Subscribe:input_type -> lanemq.v1.SubscribeRequest
+	17, // 23: lanemq.v1.BrokerService.CheckBack:input_type -> lanemq.v1.CheckBackRequest
+	6,  // 24: lanemq.v1.BrokerService.Produce:output_type -> lanemq.v1.ProduceResponse
+	13, // 25: lanemq.v1.BrokerService.Consume:output_type -> lanemq.v1.ConsumeResponse
+	16, // 26: lanemq.v1.BrokerService.Subscribe:output_type -> lanemq.v1.SubscribeResponse
+	18, // 27: lanemq.v1.BrokerService.CheckBack:output_type -> lanemq.v1.CheckBackResponse
+	24, // [24:28] is the sub-list for method output_type
+	20, // [20:24] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_broker_proto_init() }
@@ -1622,7 +1856,7 @@ func file_lanemq_v1_broker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_broker_proto_rawDesc), len(file_lanemq_v1_broker_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

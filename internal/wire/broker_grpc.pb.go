@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	BrokerService_Produce_FullMethodName   = "/lanemq.v1.BrokerService/Produce"
 	BrokerService_Consume_FullMethodName   = "/lanemq.v1.BrokerService/Consume"
+	BrokerService_Subscribe_FullMethodName = "/lanemq.v1.BrokerService/Subscribe"
 	BrokerService_CheckBack_FullMethodName = "/lanemq.v1.BrokerService/CheckBack"
 )
 
@@ -37,6 +38,10 @@ type BrokerServiceClient interface {
 	Produce(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ProduceRequest, ProduceResponse], error)
 	// Consume reads one partition as a member of a group.
 	Consume(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConsumeRequest, ConsumeResponse], error)
+	// Subscribe broadcasts one partition's messages, at most once and in order for
+	// each key. It stores nothing. A subscriber that falls 65,536 messages or
+	// 32 MiB behind is cut off with CODE_TOO_SLOW.
+	Subscribe(ctx context.Context, in *SubscribeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SubscribeResponse], error)
 	// CheckBack offers to answer for a producer group's undecided halves, on
 	// every node; or with the metadata lanemq-node, on that one.
 	CheckBack(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CheckBackRequest, CheckBackResponse], error)
@@ -76,9 +81,28 @@ func (c *brokerServiceClient) Consume(ctx context.Context, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type BrokerService_ConsumeClient = grpc.BidiStreamingClient[ConsumeRequest, ConsumeResponse]
 
+func (c *brokerServiceClient) Subscribe(ctx context.Context, in *SubscribeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SubscribeResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &BrokerService_ServiceDesc.Streams[2], BrokerService_Subscribe_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SubscribeRequest, SubscribeResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type BrokerService_SubscribeClient = grpc.ServerStreamingClient[SubscribeResponse]
+
 func (c *brokerServiceClient) CheckBack(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CheckBackRequest, CheckBackResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &BrokerService_ServiceDesc.Streams[2], BrokerService_CheckBack_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &BrokerService_ServiceDesc.Streams[3], BrokerService_CheckBack_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +126,10 @@ type BrokerServiceServer interface {
 	Produce(grpc.BidiStreamingServer[ProduceRequest, ProduceResponse]) error
 	// Consume reads one partition as a member of a group.
 	Consume(grpc.BidiStreamingServer[ConsumeRequest, ConsumeResponse]) error
+	// Subscribe broadcasts one partition's messages, at most once and in order for
+	// each key. It stores nothing. A subscriber that falls 65,536 messages or
+	// 32 MiB behind is cut off with CODE_TOO_SLOW.
+	Subscribe(*SubscribeRequest, grpc.ServerStreamingServer[SubscribeResponse]) error
 	// CheckBack offers to answer for a producer group's undecided halves, on
 	// every node; or with the metadata lanemq-node, on that one.
 	CheckBack(grpc.BidiStreamingServer[CheckBackRequest, CheckBackResponse]) error
@@ -120,6 +148,9 @@ func (UnimplementedBrokerServiceServer) Produce(grpc.BidiStreamingServer[Produce
 }
 func (UnimplementedBrokerServiceServer) Consume(grpc.BidiStreamingServer[ConsumeRequest, ConsumeResponse]) error {
 	return status.Error(codes.Unimplemented, "method Consume not implemented")
+}
+func (UnimplementedBrokerServiceServer) Subscribe(*SubscribeRequest, grpc.ServerStreamingServer[SubscribeResponse]) error {
+	return status.Error(codes.Unimplemented, "method Subscribe not implemented")
 }
 func (UnimplementedBrokerServiceServer) CheckBack(grpc.BidiStreamingServer[CheckBackRequest, CheckBackResponse]) error {
 	return status.Error(codes.Unimplemented, "method CheckBack not implemented")
@@ -159,6 +190,17 @@ func _BrokerService_Consume_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type BrokerService_ConsumeServer = grpc.BidiStreamingServer[ConsumeRequest, ConsumeResponse]
 
+func _BrokerService_Subscribe_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(SubscribeRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(BrokerServiceServer).Subscribe(m, &grpc.GenericServerStream[SubscribeRequest, SubscribeResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type BrokerService_SubscribeServer = grpc.ServerStreamingServer[SubscribeResponse]
+
 func _BrokerService_CheckBack_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(BrokerServiceServer).CheckBack(&grpc.GenericServerStream[CheckBackRequest, CheckBackResponse]{ServerStream: stream})
 }
@@ -185,6 +227,11 @@ var BrokerService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _BrokerService_Consume_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "Subscribe",
+			Handler:       _BrokerService_Subscribe_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "CheckBack",

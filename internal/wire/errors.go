@@ -47,7 +47,7 @@ func (c Code) grpcCode() codes.Code {
 	switch c {
 	case Code_CODE_INVALID, Code_CODE_TOO_LARGE:
 		return codes.InvalidArgument
-	case Code_CODE_FULL:
+	case Code_CODE_FULL, Code_CODE_TOO_SLOW:
 		return codes.ResourceExhausted
 	case Code_CODE_UNAVAILABLE:
 		return codes.Unavailable
@@ -55,6 +55,8 @@ func (c Code) grpcCode() codes.Code {
 		return codes.FailedPrecondition
 	case Code_CODE_EXISTS, Code_CODE_DUPLICATE:
 		return codes.AlreadyExists
+	case Code_CODE_CONFLICT:
+		return codes.Aborted
 	case Code_CODE_NOT_FOUND:
 		return codes.NotFound
 	case Code_CODE_CORRUPT:

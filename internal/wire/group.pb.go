@@ -69,7 +69,7 @@ func (x FailurePolicy_OnLimit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FailurePolicy_OnLimit.Descriptor instead.
 func (FailurePolicy_OnLimit) EnumDescriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{2, 0}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{3, 0}
 }
 
 type Resolve_Action int32
@@ -128,7 +128,7 @@ func (x Resolve_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Resolve_Action.Descriptor instead.
 func (Resolve_Action) EnumDescriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{7, 0}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type BlockedLane_Reason int32
@@ -189,7 +189,7 @@ func (x BlockedLane_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BlockedLane_Reason.Descriptor instead.
 func (BlockedLane_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{11, 0}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{12, 0}
 }
 
 // GroupConfig makes a group. For one that exists, the filter must be the
@@ -201,6 +201,10 @@ type GroupConfig struct {
 	Filter        *Filter        `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	FailurePolicy *FailurePolicy `protobuf:"bytes,3,opt,name=failure_policy,json=failurePolicy,proto3" json:"failure_policy,omitempty"`
 	Start         *Position      `protobuf:"bytes,4,opt,name=start,proto3" json:"start,omitempty"`
+	// A group that starts at the latest gets the retained messages first, unless this is set.
+	SkipRetained bool `protobuf:"varint,5,opt,name=skip_retained,json=skipRetained,proto3" json:"skip_retained,omitempty"`
+	// Replaces the group's, unless it is absent.
+	Limits        *GroupLimits `protobuf:"bytes,6,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,20 +267,100 @@ func (x *GroupConfig) GetStart() *Position {
 	return nil
 }
 
-// Filter selects the messages that match both of its parts, at most 4 KiB each.
+func (x *GroupConfig) GetSkipRetained() bool {
+	if x != nil {
+		return x.SkipRetained
+	}
+	return false
+}
+
+func (x *GroupConfig) GetLimits() *GroupLimits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// GroupLimits end a group: past one it is deleted with its backlog, and
+// counted. Each is for one partition, and 0 is no limit.
+type GroupLimits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long it may have no consumer.
+	IdleMs uint64 `protobuf:"varint,1,opt,name=idle_ms,json=idleMs,proto3" json:"idle_ms,omitempty"`
+	// How much it may leave unconfirmed.
+	Messages      uint64 `protobuf:"varint,2,opt,name=messages,proto3" json:"messages,omitempty"`
+	Bytes         uint64 `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupLimits) Reset() {
+	*x = GroupLimits{}
+	mi := &file_lanemq_v1_group_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupLimits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupLimits) ProtoMessage() {}
+
+func (x *GroupLimits) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_group_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupLimits.ProtoReflect.Descriptor instead.
+func (*GroupLimits) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GroupLimits) GetIdleMs() uint64 {
+	if x != nil {
+		return x.IdleMs
+	}
+	return 0
+}
+
+func (x *GroupLimits) GetMessages() uint64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *GroupLimits) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+// Filter selects the messages that match all of its parts, at most 4 KiB each.
 type Filter struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// * matches any text, and \ makes the next character plain.
 	KeyPattern string `protobuf:"bytes,1,opt,name=key_pattern,json=keyPattern,proto3" json:"key_pattern,omitempty"`
 	// CEL, on id, key, sub_key and metadata.
-	Expression    string `protobuf:"bytes,2,opt,name=expression,proto3" json:"expression,omitempty"`
+	Expression string `protobuf:"bytes,2,opt,name=expression,proto3" json:"expression,omitempty"`
+	// An MQTT topic filter on the key, with + and #.
+	Mqtt          string `protobuf:"bytes,3,opt,name=mqtt,proto3" json:"mqtt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[1]
+	mi := &file_lanemq_v1_group_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +372,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[1]
+	mi := &file_lanemq_v1_group_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +385,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{1}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Filter) GetKeyPattern() string {
@@ -314,6 +398,13 @@ func (x *Filter) GetKeyPattern() string {
 func (x *Filter) GetExpression() string {
 	if x != nil {
 		return x.Expression
+	}
+	return ""
+}
+
+func (x *Filter) GetMqtt() string {
+	if x != nil {
+		return x.Mqtt
 	}
 	return ""
 }
@@ -334,7 +425,7 @@ type FailurePolicy struct {
 
 func (x *FailurePolicy) Reset() {
 	*x = FailurePolicy{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[2]
+	mi := &file_lanemq_v1_group_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -346,7 +437,7 @@ func (x *FailurePolicy) String() string {
 func (*FailurePolicy) ProtoMessage() {}
 
 func (x *FailurePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[2]
+	mi := &file_lanemq_v1_group_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -359,7 +450,7 @@ func (x *FailurePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailurePolicy.ProtoReflect.Descriptor instead.
 func (*FailurePolicy) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{2}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *FailurePolicy) GetMinBackoffMs() uint32 {
@@ -404,7 +495,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[3]
+	mi := &file_lanemq_v1_group_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +507,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[3]
+	mi := &file_lanemq_v1_group_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +520,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{3}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Position) GetKind() isPosition_Kind {
@@ -494,7 +585,7 @@ type ManageGroupRequest struct {
 
 func (x *ManageGroupRequest) Reset() {
 	*x = ManageGroupRequest{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[4]
+	mi := &file_lanemq_v1_group_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +597,7 @@ func (x *ManageGroupRequest) String() string {
 func (*ManageGroupRequest) ProtoMessage() {}
 
 func (x *ManageGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[4]
+	mi := &file_lanemq_v1_group_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +610,7 @@ func (x *ManageGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManageGroupRequest.ProtoReflect.Descriptor instead.
 func (*ManageGroupRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{4}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ManageGroupRequest) GetPartition() *Partition {
@@ -648,7 +739,7 @@ type ManageGroupResponse struct {
 
 func (x *ManageGroupResponse) Reset() {
 	*x = ManageGroupResponse{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[5]
+	mi := &file_lanemq_v1_group_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +751,7 @@ func (x *ManageGroupResponse) String() string {
 func (*ManageGroupResponse) ProtoMessage() {}
 
 func (x *ManageGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[5]
+	mi := &file_lanemq_v1_group_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +764,7 @@ func (x *ManageGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManageGroupResponse.ProtoReflect.Descriptor instead.
 func (*ManageGroupResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{5}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ManageGroupResponse) GetMessages() uint64 {
@@ -695,7 +786,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[6]
+	mi := &file_lanemq_v1_group_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +798,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[6]
+	mi := &file_lanemq_v1_group_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +811,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{6}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Pause) GetPaused() bool {
@@ -750,7 +841,7 @@ type Resolve struct {
 
 func (x *Resolve) Reset() {
 	*x = Resolve{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[7]
+	mi := &file_lanemq_v1_group_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +853,7 @@ func (x *Resolve) String() string {
 func (*Resolve) ProtoMessage() {}
 
 func (x *Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[7]
+	mi := &file_lanemq_v1_group_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +866,7 @@ func (x *Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolve.ProtoReflect.Descriptor instead.
 func (*Resolve) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{7}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Resolve) GetAction() Resolve_Action {
@@ -819,7 +910,7 @@ type DescribeLanesRequest struct {
 
 func (x *DescribeLanesRequest) Reset() {
 	*x = DescribeLanesRequest{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[8]
+	mi := &file_lanemq_v1_group_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +922,7 @@ func (x *DescribeLanesRequest) String() string {
 func (*DescribeLanesRequest) ProtoMessage() {}
 
 func (x *DescribeLanesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[8]
+	mi := &file_lanemq_v1_group_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +935,7 @@ func (x *DescribeLanesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeLanesRequest.ProtoReflect.Descriptor instead.
 func (*DescribeLanesRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{8}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DescribeLanesRequest) GetPartition() *Partition {
@@ -887,7 +978,7 @@ type DescribeLanesResponse struct {
 
 func (x *DescribeLanesResponse) Reset() {
 	*x = DescribeLanesResponse{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[9]
+	mi := &file_lanemq_v1_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +990,7 @@ func (x *DescribeLanesResponse) String() string {
 func (*DescribeLanesResponse) ProtoMessage() {}
 
 func (x *DescribeLanesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[9]
+	mi := &file_lanemq_v1_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +1003,7 @@ func (x *DescribeLanesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeLanesResponse.ProtoReflect.Descriptor instead.
 func (*DescribeLanesResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{9}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DescribeLanesResponse) GetByBacklog() []*KeyStatus {
@@ -950,7 +1041,7 @@ type KeyStatus struct {
 
 func (x *KeyStatus) Reset() {
 	*x = KeyStatus{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[10]
+	mi := &file_lanemq_v1_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1053,7 @@ func (x *KeyStatus) String() string {
 func (*KeyStatus) ProtoMessage() {}
 
 func (x *KeyStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[10]
+	mi := &file_lanemq_v1_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1066,7 @@ func (x *KeyStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyStatus.ProtoReflect.Descriptor instead.
 func (*KeyStatus) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{10}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *KeyStatus) GetKey() string {
@@ -1039,7 +1130,7 @@ type BlockedLane struct {
 
 func (x *BlockedLane) Reset() {
 	*x = BlockedLane{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[11]
+	mi := &file_lanemq_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1142,7 @@ func (x *BlockedLane) String() string {
 func (*BlockedLane) ProtoMessage() {}
 
 func (x *BlockedLane) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[11]
+	mi := &file_lanemq_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1155,7 @@ func (x *BlockedLane) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlockedLane.ProtoReflect.Descriptor instead.
 func (*BlockedLane) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BlockedLane) GetKey() string {
@@ -1169,7 +1260,7 @@ type ListDeadRequest struct {
 
 func (x *ListDeadRequest) Reset() {
 	*x = ListDeadRequest{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[12]
+	mi := &file_lanemq_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1272,7 @@ func (x *ListDeadRequest) String() string {
 func (*ListDeadRequest) ProtoMessage() {}
 
 func (x *ListDeadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[12]
+	mi := &file_lanemq_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1285,7 @@ func (x *ListDeadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadRequest.ProtoReflect.Descriptor instead.
 func (*ListDeadRequest) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListDeadRequest) GetPartition() *Partition {
@@ -1228,7 +1319,7 @@ type ListDeadResponse struct {
 
 func (x *ListDeadResponse) Reset() {
 	*x = ListDeadResponse{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[13]
+	mi := &file_lanemq_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1331,7 @@ func (x *ListDeadResponse) String() string {
 func (*ListDeadResponse) ProtoMessage() {}
 
 func (x *ListDeadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[13]
+	mi := &file_lanemq_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1344,7 @@ func (x *ListDeadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDeadResponse.ProtoReflect.Descriptor instead.
 func (*ListDeadResponse) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListDeadResponse) GetMessages() []*DeadMessage {
@@ -1277,7 +1368,7 @@ type DeadMessage struct {
 
 func (x *DeadMessage) Reset() {
 	*x = DeadMessage{}
-	mi := &file_lanemq_v1_group_proto_msgTypes[14]
+	mi := &file_lanemq_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1380,7 @@ func (x *DeadMessage) String() string {
 func (*DeadMessage) ProtoMessage() {}
 
 func (x *DeadMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_group_proto_msgTypes[14]
+	mi := &file_lanemq_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1393,7 @@ func (x *DeadMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadMessage.ProtoReflect.Descriptor instead.
 func (*DeadMessage) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeadMessage) GetOffset() uint64 {
@@ -1344,18 +1435,25 @@ var File_lanemq_v1_group_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x15lanemq/v1/group.proto\x12\tlanemq.v1\x1a\x17lanemq/v1/message.proto\"\xbc\x01\n" +
+	"\x15lanemq/v1/group.proto\x12\tlanemq.v1\x1a\x17lanemq/v1/message.proto\"\x91\x02\n" +
 	"\vGroupConfig\x12\x16\n" +
 	"\x06strict\x18\x01 \x01(\bR\x06strict\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.lanemq.v1.FilterR\x06filter\x12?\n" +
 	"\x0efailure_policy\x18\x03 \x01(\v2\x18.lanemq.v1.FailurePolicyR\rfailurePolicy\x12)\n" +
-	"\x05start\x18\x04 \x01(\v2\x13.lanemq.v1.PositionR\x05start\"I\n" +
+	"\x05start\x18\x04 \x01(\v2\x13.lanemq.v1.PositionR\x05start\x12#\n" +
+	"\rskip_retained\x18\x05 \x01(\bR\fskipRetained\x12.\n" +
+	"\x06limits\x18\x06 \x01(\v2\x16.lanemq.v1.GroupLimitsR\x06limits\"X\n" +
+	"\vGroupLimits\x12\x17\n" +
+	"\aidle_ms\x18\x01 \x01(\x04R\x06idleMs\x12\x1a\n" +
+	"\bmessages\x18\x02 \x01(\x04R\bmessages\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\"]\n" +
 	"\x06Filter\x12\x1f\n" +
 	"\vkey_pattern\x18\x01 \x01(\tR\n" +
 	"keyPattern\x12\x1e\n" +
 	"\n" +
 	"expression\x18\x02 \x01(\tR\n" +
-	"expression\"\x86\x02\n" +
+	"expression\x12\x12\n" +
+	"\x04mqtt\x18\x03 \x01(\tR\x04mqtt\"\x86\x02\n" +
 	"\rFailurePolicy\x12$\n" +
 	"\x0emin_backoff_ms\x18\x01 \x01(\rR\fminBackoffMs\x12$\n" +
 	"\x0emax_backoff_ms\x18\x02 \x01(\rR\fmaxBackoffMs\x12!\n" +
@@ -1468,52 +1566,54 @@ func file_lanemq_v1_group_proto_rawDescGZIP() []byte {
 }
 
 var file_lanemq_v1_group_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lanemq_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_lanemq_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_lanemq_v1_group_proto_goTypes = []any{
 	(FailurePolicy_OnLimit)(0),    // 0: lanemq.v1.FailurePolicy.OnLimit
 	(Resolve_Action)(0),           // 1: lanemq.v1.Resolve.Action
 	(BlockedLane_Reason)(0),       // 2: lanemq.v1.BlockedLane.Reason
 	(*GroupConfig)(nil),           // 3: lanemq.v1.GroupConfig
-	(*Filter)(nil),                // 4: lanemq.v1.Filter
-	(*FailurePolicy)(nil),         // 5: lanemq.v1.FailurePolicy
-	(*Position)(nil),              // 6: lanemq.v1.Position
-	(*ManageGroupRequest)(nil),    // 7: lanemq.v1.ManageGroupRequest
-	(*ManageGroupResponse)(nil),   // 8: lanemq.v1.ManageGroupResponse
-	(*Pause)(nil),                 // 9: lanemq.v1.Pause
-	(*Resolve)(nil),               // 10: lanemq.v1.Resolve
-	(*DescribeLanesRequest)(nil),  // 11: lanemq.v1.DescribeLanesRequest
-	(*DescribeLanesResponse)(nil), // 12: lanemq.v1.DescribeLanesResponse
-	(*KeyStatus)(nil),             // 13: lanemq.v1.KeyStatus
-	(*BlockedLane)(nil),           // 14: lanemq.v1.BlockedLane
-	(*ListDeadRequest)(nil),       // 15: lanemq.v1.ListDeadRequest
-	(*ListDeadResponse)(nil),      // 16: lanemq.v1.ListDeadResponse
-	(*DeadMessage)(nil),           // 17: lanemq.v1.DeadMessage
-	(*Partition)(nil),             // 18: lanemq.v1.Partition
+	(*GroupLimits)(nil),           // 4: lanemq.v1.GroupLimits
+	(*Filter)(nil),                // 5: lanemq.v1.Filter
+	(*FailurePolicy)(nil),         // 6: lanemq.v1.FailurePolicy
+	(*Position)(nil),              // 7: lanemq.v1.Position
+	(*ManageGroupRequest)(nil),    // 8: lanemq.v1.ManageGroupRequest
+	(*ManageGroupResponse)(nil),   // 9: lanemq.v1.ManageGroupResponse
+	(*Pause)(nil),                 // 10: lanemq.v1.Pause
+	(*Resolve)(nil),               // 11: lanemq.v1.Resolve
+	(*DescribeLanesRequest)(nil),  // 12: lanemq.v1.DescribeLanesRequest
+	(*DescribeLanesResponse)(nil), // 13: lanemq.v1.DescribeLanesResponse
+	(*KeyStatus)(nil),             // 14: lanemq.v1.KeyStatus
+	(*BlockedLane)(nil),           // 15: lanemq.v1.BlockedLane
+	(*ListDeadRequest)(nil),       // 16: lanemq.v1.ListDeadRequest
+	(*ListDeadResponse)(nil),      // 17: lanemq.v1.ListDeadResponse
+	(*DeadMessage)(nil),           // 18: lanemq.v1.DeadMessage
+	(*Partition)(nil),             // 19: lanemq.v1.Partition
 }
 var file_lanemq_v1_group_proto_depIdxs = []int32{
-	4,  // 0: lanemq.v1.GroupConfig.filter:type_name -> lanemq.v1.Filter
-	5,  // 1: lanemq.v1.GroupConfig.failure_policy:type_name -> lanemq.v1.FailurePolicy
-	6,  // 2: lanemq.v1.GroupConfig.start:type_name -> lanemq.v1.Position
-	0,  // 3: lanemq.v1.FailurePolicy.on_limit:type_name -> lanemq.v1.FailurePolicy.OnLimit
-	18, // 4: lanemq.v1.ManageGroupRequest.partition:type_name -> lanemq.v1.Partition
-	3,  // 5: lanemq.v1.ManageGroupRequest.create:type_name -> lanemq.v1.GroupConfig
-	5,  // 6: lanemq.v1.ManageGroupRequest.set_failure_policy:type_name -> lanemq.v1.FailurePolicy
-	6,  // 7: lanemq.v1.ManageGroupRequest.seek:type_name -> lanemq.v1.Position
-	9,  // 8: lanemq.v1.ManageGroupRequest.pause:type_name -> lanemq.v1.Pause
-	10, // 9: lanemq.v1.ManageGroupRequest.resolve:type_name -> lanemq.v1.Resolve
-	1,  // 10: lanemq.v1.Resolve.action:type_name -> lanemq.v1.Resolve.Action
-	18, // 11: lanemq.v1.DescribeLanesRequest.partition:type_name -> lanemq.v1.Partition
-	13, // 12: lanemq.v1.DescribeLanesResponse.by_backlog:type_name -> lanemq.v1.KeyStatus
-	13, // 13: lanemq.v1.DescribeLanesResponse.by_rate:type_name -> lanemq.v1.KeyStatus
-	14, // 14: lanemq.v1.DescribeLanesResponse.blocked:type_name -> lanemq.v1.BlockedLane
-	2,  // 15: lanemq.v1.BlockedLane.reason:type_name -> lanemq.v1.BlockedLane.Reason
-	18, // 16: lanemq.v1.ListDeadRequest.partition:type_name -> lanemq.v1.Partition
-	17, // 17: lanemq.v1.ListDeadResponse.messages:type_name -> lanemq.v1.DeadMessage
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	5,  // 0: lanemq.v1.GroupConfig.filter:type_name -> lanemq.v1.Filter
+	6,  // 1: lanemq.v1.GroupConfig.failure_policy:type_name -> lanemq.v1.FailurePolicy
+	7,  // 2: lanemq.v1.GroupConfig.start:type_name -> lanemq.v1.Position
+	4,  // 3: lanemq.v1.GroupConfig.limits:type_name -> lanemq.v1.GroupLimits
+	0,  // 4: lanemq.v1.FailurePolicy.on_limit:type_name -> lanemq.v1.FailurePolicy.OnLimit
+	19, // 5: lanemq.v1.ManageGroupRequest.partition:type_name -> lanemq.v1.Partition
+	3,  // 6: lanemq.v1.ManageGroupRequest.create:type_name -> lanemq.v1.GroupConfig
+	6,  // 7: lanemq.v1.ManageGroupRequest.set_failure_policy:type_name -> lanemq.v1.FailurePolicy
+	7,  // 8: lanemq.v1.ManageGroupRequest.seek:type_name -> lanemq.v1.Position
+	10, // 9: lanemq.v1.ManageGroupRequest.pause:type_name -> lanemq.v1.Pause
+	11, // 10: lanemq.v1.ManageGroupRequest.resolve:type_name -> lanemq.v1.Resolve
+	1,  // 11: lanemq.v1.Resolve.action:type_name -> lanemq.v1.Resolve.Action
+	19, // 12: lanemq.v1.DescribeLanesRequest.partition:type_name -> lanemq.v1.Partition
+	14, // 13: lanemq.v1.DescribeLanesResponse.by_backlog:type_name -> lanemq.v1.KeyStatus
+	14, // 14: lanemq.v1.DescribeLanesResponse.by_rate:type_name -> lanemq.v1.KeyStatus
+	15, // 15: lanemq.v1.DescribeLanesResponse.blocked:type_name -> lanemq.v1.BlockedLane
+	2,  // 16: lanemq.v1.BlockedLane.reason:type_name -> lanemq.v1.BlockedLane.Reason
+	19, // 17: lanemq.v1.ListDeadRequest.partition:type_name -> lanemq.v1.Partition
+	18, // 18: lanemq.v1.ListDeadResponse.messages:type_name -> lanemq.v1.DeadMessage
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_group_proto_init() }
@@ -1522,11 +1622,11 @@ func file_lanemq_v1_group_proto_init() {
 		return
 	}
 	file_lanemq_v1_message_proto_init()
-	file_lanemq_v1_group_proto_msgTypes[3].OneofWrappers = []any{
+	file_lanemq_v1_group_proto_msgTypes[4].OneofWrappers = []any{
 		(*Position_Latest)(nil),
 		(*Position_Time)(nil),
 	}
-	file_lanemq_v1_group_proto_msgTypes[4].OneofWrappers = []any{
+	file_lanemq_v1_group_proto_msgTypes[5].OneofWrappers = []any{
 		(*ManageGroupRequest_Create)(nil),
 		(*ManageGroupRequest_SetFailurePolicy)(nil),
 		(*ManageGroupRequest_Seek)(nil),
@@ -1534,16 +1634,16 @@ func file_lanemq_v1_group_proto_init() {
 		(*ManageGroupRequest_Resolve)(nil),
 		(*ManageGroupRequest_Delete)(nil),
 	}
-	file_lanemq_v1_group_proto_msgTypes[6].OneofWrappers = []any{}
 	file_lanemq_v1_group_proto_msgTypes[7].OneofWrappers = []any{}
 	file_lanemq_v1_group_proto_msgTypes[8].OneofWrappers = []any{}
+	file_lanemq_v1_group_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_group_proto_rawDesc), len(file_lanemq_v1_group_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -17,11 +17,19 @@ const (
 	MaxDelay = 366 * 24 * time.Hour
 )
 
-// Limits on a dedup window.
+// Limits on settings.
 const (
 	MinDedupWindow = time.Second
 	MaxDedupWindow = 30 * 24 * time.Hour
+	// MinTTL holds for retention too.
+	MinTTL = 100 * time.Millisecond
+	// MaxDuration keeps every time within 64 bits of nanoseconds.
+	MaxDuration       = 100 * 366 * 24 * time.Hour
+	MaxDeclaredGroups = 64
 )
+
+// MaxRecordBytes bounds a record's value.
+const MaxRecordBytes = 1 << 20
 
 // Limits on frames.
 const (

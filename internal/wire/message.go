@@ -19,6 +19,7 @@ const (
 	fieldPayload  = 5
 	fieldDedupID  = 6
 	fieldDue      = 7
+	fieldRetain   = 8
 
 	fieldName  = 1
 	fieldValue = 2
@@ -72,6 +73,17 @@ func AppendDue(b []byte, due *Due) []byte {
 	return appendField(b, fieldDue, data)
 }
 
+// RetainSize is room enough for AppendRetain.
+const RetainSize = 2
+
+// AppendRetain marks a serialized Message as retained, if it is.
+func AppendRetain(b []byte, retain bool) []byte {
+	if !retain {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendTag(b, fieldRetain, protowire.VarintType), 1)
+}
+
 func fieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
 
 func appendField[T string | []byte](b []byte, field protowire.Number, value T) []byte {
@@ -84,7 +96,8 @@ func appendField[T string | []byte](b []byte, field protowire.Number, value T) [
 type View struct {
 	ID, Key, SubKey, DedupID, Payload []byte
 	// Due is nil unless the message is delayed.
-	Due *Due
+	Due    *Due
+	Retain bool
 
 	data          []byte
 	headers       int
@@ -113,6 +126,11 @@ func ViewMessage(data []byte) (View, *Error) {
 			ok = first && proto.Unmarshal(value, v.Due) == nil
 		case fieldPayload:
 			v.Payload = value
+		case 0:
+			if number, kind, n := protowire.ConsumeTag(data); ok && number == fieldRetain && kind == protowire.VarintType {
+				set, _ := protowire.ConsumeVarint(data[n:])
+				v.Retain = set != 0
+			}
 		case fieldMetadata:
 			var name, text []byte
 			name, text, ok = readHeader(value)
@@ -166,6 +184,8 @@ func CheckMessage(data []byte) (View, *Error) {
 		return v, Errorf(Code_CODE_INVALID, "the ID is empty")
 	case len(v.Key) == 0 && len(v.SubKey) > 0:
 		return v, Errorf(Code_CODE_INVALID, "the message has a sub-key and no key")
+	case len(v.Key) == 0 && v.Retain:
+		return v, Errorf(Code_CODE_INVALID, "the message is retained and has no key")
 	}
 	if err := checkText("ID", v.ID); err != nil {
 		return v, err
@@ -216,8 +236,8 @@ func readHeader(data []byte) (name, text []byte, ok bool) {
 	return name, text, true
 }
 
-// nextField reads one field. One that is not length-delimited is none of
-// ours, and comes back as number 0.
+// nextField reads one field. One that is not length-delimited comes back as
+// number 0.
 func nextField(data []byte) (field protowire.Number, value, rest []byte, ok bool) {
 	field, kind, n := protowire.ConsumeTag(data)
 	if n < 0 || !field.IsValid() {

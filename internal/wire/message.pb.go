@@ -51,6 +51,10 @@ const (
 	Code_CODE_UNDECIDED Code = 11
 	// A message of the half has the dedup ID of one that is stored.
 	Code_CODE_DUPLICATE Code = 12
+	// The subscriber fell too far behind, and has missed messages.
+	Code_CODE_TOO_SLOW Code = 13
+	// The record has another version. Read it again.
+	Code_CODE_CONFLICT Code = 14
 )
 
 // Enum value maps for Code.
@@ -69,6 +73,8 @@ var (
 		10: "CODE_EXISTS",
 		11: "CODE_UNDECIDED",
 		12: "CODE_DUPLICATE",
+		13: "CODE_TOO_SLOW",
+		14: "CODE_CONFLICT",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":     0,
@@ -84,6 +90,8 @@ var (
 		"CODE_EXISTS":          10,
 		"CODE_UNDECIDED":       11,
 		"CODE_DUPLICATE":       12,
+		"CODE_TOO_SLOW":        13,
+		"CODE_CONFLICT":        14,
 	}
 )
 
@@ -132,7 +140,9 @@ type Message struct {
 	// like id. A consumer should not pass it on.
 	DedupId string `protobuf:"bytes,6,opt,name=dedup_id,json=dedupId,proto3" json:"dedup_id,omitempty"`
 	// Delays the message. A consumer should not pass it on.
-	Due           *Due `protobuf:"bytes,7,opt,name=due,proto3" json:"due,omitempty"`
+	Due *Due `protobuf:"bytes,7,opt,name=due,proto3" json:"due,omitempty"`
+	// Makes it its key's retained message, or with no payload clears that. Needs a key.
+	Retain        bool `protobuf:"varint,8,opt,name=retain,proto3" json:"retain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +224,13 @@ func (x *Message) GetDue() *Due {
 		return x.Due
 	}
 	return nil
+}
+
+func (x *Message) GetRetain() bool {
+	if x != nil {
+		return x.Retain
+	}
+	return false
 }
 
 // Due has one of its fields, for at most 366 days ahead. When the message falls
@@ -472,7 +489,7 @@ var File_lanemq_v1_message_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x17lanemq/v1/message.proto\x12\tlanemq.v1\"\xca\x01\n" +
+	"\x17lanemq/v1/message.proto\x12\tlanemq.v1\"\xe2\x01\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
@@ -480,7 +497,8 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\bmetadata\x18\x04 \x03(\v2\x11.lanemq.v1.HeaderR\bmetadata\x12\x18\n" +
 	"\apayload\x18\x05 \x01(\fR\apayload\x12\x19\n" +
 	"\bdedup_id\x18\x06 \x01(\tR\adedupId\x12 \n" +
-	"\x03due\x18\a \x01(\v2\x0e.lanemq.v1.DueR\x03due\"5\n" +
+	"\x03due\x18\a \x01(\v2\x0e.lanemq.v1.DueR\x03due\x12\x16\n" +
+	"\x06retain\x18\b \x01(\bR\x06retain\"5\n" +
 	"\x03Due\x12\x19\n" +
 	"\bafter_ms\x18\x01 \x01(\x04R\aafterMs\x12\x13\n" +
 	"\x05at_ms\x18\x02 \x01(\x04R\x04atMs\"2\n" +
@@ -495,7 +513,7 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\x0e2\x0f.lanemq.v1.CodeR\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
 	"\tuntouched\x18\x03 \x01(\bR\tuntouched\x12\x1a\n" +
-	"\boriginal\x18\x04 \x01(\x04R\boriginal*\x8b\x02\n" +
+	"\boriginal\x18\x04 \x01(\x04R\boriginal*\xb1\x02\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_INVALID\x10\x01\x12\x12\n" +
@@ -510,7 +528,9 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\vCODE_EXISTS\x10\n" +
 	"\x12\x12\n" +
 	"\x0eCODE_UNDECIDED\x10\v\x12\x12\n" +
-	"\x0eCODE_DUPLICATE\x10\fB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\x0eCODE_DUPLICATE\x10\f\x12\x11\n" +
+	"\rCODE_TOO_SLOW\x10\r\x12\x11\n" +
+	"\rCODE_CONFLICT\x10\x0eB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_message_proto_rawDescOnce sync.Once

@@ -27,6 +27,45 @@ func FullTopic(name string) (string, *Error) {
 	return name, nil
 }
 
+// IsPattern reports whether a topic's name stands for many.
+func IsPattern(name string) bool { return strings.Contains(name, "*") }
+
+// FullPattern is [FullTopic] for a name in which * matches any text. The domain
+// must be spelt out, so that no pattern reaches into another domain or tier.
+func FullPattern(pattern string) (string, *Error) {
+	if !strings.HasPrefix(pattern, scheme) {
+		pattern = defaultPrefix + pattern
+	}
+	domain := DomainOf(pattern)
+	if err := CheckDomain(domain); err != nil {
+		return "", err
+	}
+	topic := strings.TrimPrefix(pattern[len(scheme)+len(domain):], "/")
+	if err := CheckName("topic pattern", strings.ReplaceAll(topic, "*", "_")); err != nil {
+		return "", Errorf(err.GetCode(), "the topic pattern %.255q may have up to 255 ASCII letters, digits and . _ - : *", topic)
+	}
+	return pattern, nil
+}
+
+// MatchPattern reports whether a name fits a pattern in which * matches any text.
+func MatchPattern(pattern, name string) bool {
+	part, pattern, more := strings.Cut(pattern, "*")
+	rest, ok := strings.CutPrefix(name, part)
+	if !more {
+		return ok && rest == ""
+	}
+	for ok {
+		if part, pattern, more = strings.Cut(pattern, "*"); !more {
+			return strings.HasSuffix(rest, part)
+		}
+		_, rest, ok = strings.Cut(rest, part)
+	}
+	return false
+}
+
+// RouteGroupPrefix starts the name of each route's group.
+const RouteGroupPrefix = "route:"
+
 // CheckDomain checks the name of a domain, which may have a tier: shop~dev.
 func CheckDomain(name string) *Error {
 	domain, tier, hasTier := strings.Cut(name, "~")

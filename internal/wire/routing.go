@@ -38,6 +38,8 @@ func (r Routing) Route(v *View) (int, *Error) {
 		return PartitionOf(v.DedupID, r.Partitions), nil
 	case !r.Spread:
 		return PartitionOf(v.Key, r.Partitions), nil
+	case v.Retain:
+		return 0, Errorf(Code_CODE_INVALID, "the topic is spread, so a key has no last message to retain")
 	case len(v.SubKey) == 0:
 		return 0, Errorf(Code_CODE_INVALID, "the topic is spread, so it has no barriers: the message with key %.64q needs a sub-key", v.Key)
 	}

@@ -76,7 +76,7 @@ func (x Failure_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure_State.Descriptor instead.
 func (Failure_State) EnumDescriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13, 0}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // Records is the part of a batch that changes the partition's state.
@@ -139,6 +139,9 @@ type Record struct {
 	//	*Record_DeleteGroup
 	//	*Record_PauseKey
 	//	*Record_ResumeKey
+	//	*Record_Retain
+	//	*Record_Tally
+	//	*Record_Swap
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -280,6 +283,33 @@ func (x *Record) GetResumeKey() *PausedKey {
 	return nil
 }
 
+func (x *Record) GetRetain() *Retained {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Retain); ok {
+			return x.Retain
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetTally() *Tally {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Tally); ok {
+			return x.Tally
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetSwap() *Swap {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Swap); ok {
+			return x.Swap
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -328,6 +358,18 @@ type Record_ResumeKey struct {
 	ResumeKey *PausedKey `protobuf:"bytes,11,opt,name=resume_key,json=resumeKey,proto3,oneof"`
 }
 
+type Record_Retain struct {
+	Retain *Retained `protobuf:"bytes,12,opt,name=retain,proto3,oneof"`
+}
+
+type Record_Tally struct {
+	Tally *Tally `protobuf:"bytes,13,opt,name=tally,proto3,oneof"`
+}
+
+type Record_Swap struct {
+	Swap *Swap `protobuf:"bytes,14,opt,name=swap,proto3,oneof"`
+}
+
 func (*Record_Append) isRecord_Kind() {}
 
 func (*Record_Decide) isRecord_Kind() {}
@@ -349,6 +391,12 @@ func (*Record_DeleteGroup) isRecord_Kind() {}
 func (*Record_PauseKey) isRecord_Kind() {}
 
 func (*Record_ResumeKey) isRecord_Kind() {}
+
+func (*Record_Retain) isRecord_Kind() {}
+
+func (*Record_Tally) isRecord_Kind() {}
+
+func (*Record_Swap) isRecord_Kind() {}
 
 // Append takes the batch's next messages into the partition.
 type Append struct {
@@ -579,7 +627,9 @@ type Half struct {
 	FirstOffset   uint64                 `protobuf:"varint,4,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	Lanes         []*Lane                `protobuf:"bytes,5,rep,name=lanes,proto3" json:"lanes,omitempty"`
 	// Its dedup IDs, as in Remember, with no time yet.
-	Entries       []byte `protobuf:"bytes,6,opt,name=entries,proto3" json:"entries,omitempty"`
+	Entries []byte `protobuf:"bytes,6,opt,name=entries,proto3" json:"entries,omitempty"`
+	// Those of its messages that have retain and are not delayed.
+	Retained      []*Retained `protobuf:"bytes,7,rep,name=retained,proto3" json:"retained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -656,6 +706,207 @@ func (x *Half) GetEntries() []byte {
 	return nil
 }
 
+func (x *Half) GetRetained() []*Retained {
+	if x != nil {
+		return x.Retained
+	}
+	return nil
+}
+
+// Retained names a key's retained message.
+type Retained struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Key    string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Offset uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The message is empty, so the key has none now.
+	Clear         bool `protobuf:"varint,3,opt,name=clear,proto3" json:"clear,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retained) Reset() {
+	*x = Retained{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retained) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retained) ProtoMessage() {}
+
+func (x *Retained) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retained.ProtoReflect.Descriptor instead.
+func (*Retained) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Retained) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Retained) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Retained) GetClear() bool {
+	if x != nil {
+		return x.Clear
+	}
+	return false
+}
+
+// Tally is what has left a partition with no group to count it.
+type Tally struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// While there is no group, the messages from this offset on wait for one.
+	Unclaimed     uint64 `protobuf:"varint,1,opt,name=unclaimed,proto3" json:"unclaimed,omitempty"`
+	Expired       uint64 `protobuf:"varint,2,opt,name=expired,proto3" json:"expired,omitempty"`
+	EndedGroups   uint64 `protobuf:"varint,3,opt,name=ended_groups,json=endedGroups,proto3" json:"ended_groups,omitempty"`
+	EndedMessages uint64 `protobuf:"varint,4,opt,name=ended_messages,json=endedMessages,proto3" json:"ended_messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Tally) GetUnclaimed() uint64 {
+	if x != nil {
+		return x.Unclaimed
+	}
+	return 0
+}
+
+func (x *Tally) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
+func (x *Tally) GetEndedGroups() uint64 {
+	if x != nil {
+		return x.EndedGroups
+	}
+	return 0
+}
+
+func (x *Tally) GetEndedMessages() uint64 {
+	if x != nil {
+		return x.EndedMessages
+	}
+	return 0
+}
+
+// Swap is one of a topic's records, as it was last swapped.
+type Swap struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Record *wire.Record           `protobuf:"bytes,1,opt,name=record,proto3" json:"record,omitempty"`
+	// 0 is never.
+	Expires       int64  `protobuf:"varint,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	Nonce         uint64 `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Swap) Reset() {
+	*x = Swap{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Swap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Swap) ProtoMessage() {}
+
+func (x *Swap) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Swap.ProtoReflect.Descriptor instead.
+func (*Swap) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Swap) GetRecord() *wire.Record {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Swap) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Swap) GetNonce() uint64 {
+	if x != nil {
+		return x.Nonce
+	}
+	return 0
+}
+
 type Lane struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -666,7 +917,7 @@ type Lane struct {
 
 func (x *Lane) Reset() {
 	*x = Lane{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +929,7 @@ func (x *Lane) String() string {
 func (*Lane) ProtoMessage() {}
 
 func (x *Lane) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[6]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +942,7 @@ func (x *Lane) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lane.ProtoReflect.Descriptor instead.
 func (*Lane) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{6}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Lane) GetKey() string {
@@ -718,7 +969,7 @@ type Decision struct {
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +981,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[7]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +994,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{7}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Decision) GetTransaction() []byte {
@@ -772,15 +1023,20 @@ type Group struct {
 	Paused  bool              `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
 	Dropped uint64            `protobuf:"varint,6,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	// The offsets that it owes without the filter having seen them.
-	SiftFrom      uint64 `protobuf:"varint,7,opt,name=sift_from,json=siftFrom,proto3" json:"sift_from,omitempty"`
-	SiftTo        uint64 `protobuf:"varint,8,opt,name=sift_to,json=siftTo,proto3" json:"sift_to,omitempty"`
+	SiftFrom uint64 `protobuf:"varint,7,opt,name=sift_from,json=siftFrom,proto3" json:"sift_from,omitempty"`
+	SiftTo   uint64 `protobuf:"varint,8,opt,name=sift_to,json=siftTo,proto3" json:"sift_to,omitempty"`
+	Expired  uint64 `protobuf:"varint,9,opt,name=expired,proto3" json:"expired,omitempty"`
+	// It was made at this offset, with the retained messages from before it.
+	RetainedBefore uint64 `protobuf:"varint,10,opt,name=retained_before,json=retainedBefore,proto3" json:"retained_before,omitempty"`
+	// When it last lost its last member, or was made. Kept only with an idle limit.
+	IdleSince     int64 `protobuf:"varint,11,opt,name=idle_since,json=idleSince,proto3" json:"idle_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +1048,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[8]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +1061,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{8}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Group) GetId() uint32 {
@@ -864,6 +1120,27 @@ func (x *Group) GetSiftTo() uint64 {
 	return 0
 }
 
+func (x *Group) GetExpired() uint64 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
+func (x *Group) GetRetainedBefore() uint64 {
+	if x != nil {
+		return x.RetainedBefore
+	}
+	return 0
+}
+
+func (x *Group) GetIdleSince() int64 {
+	if x != nil {
+		return x.IdleSince
+	}
+	return 0
+}
+
 // PutGroup makes or changes a group.
 type PutGroup struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -876,7 +1153,7 @@ type PutGroup struct {
 
 func (x *PutGroup) Reset() {
 	*x = PutGroup{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1165,7 @@ func (x *PutGroup) String() string {
 func (*PutGroup) ProtoMessage() {}
 
 func (x *PutGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[9]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1178,7 @@ func (x *PutGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutGroup.ProtoReflect.Descriptor instead.
 func (*PutGroup) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{9}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PutGroup) GetGroup() *Group {
@@ -928,7 +1205,7 @@ type PausedKey struct {
 
 func (x *PausedKey) Reset() {
 	*x = PausedKey{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1217,7 @@ func (x *PausedKey) String() string {
 func (*PausedKey) ProtoMessage() {}
 
 func (x *PausedKey) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[10]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1230,7 @@ func (x *PausedKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausedKey.ProtoReflect.Descriptor instead.
 func (*PausedKey) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{10}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PausedKey) GetGroup() uint32 {
@@ -976,13 +1253,14 @@ type Member struct {
 	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
 	Consumer      []byte                 `protobuf:"bytes,2,opt,name=consumer,proto3" json:"consumer,omitempty"`
 	LeaseMs       uint32                 `protobuf:"varint,3,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	Priority      int32                  `protobuf:"zigzag32,4,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1272,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[11]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1285,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{11}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Member) GetGroup() uint32 {
@@ -1031,6 +1309,13 @@ func (x *Member) GetLeaseMs() uint32 {
 	return 0
 }
 
+func (x *Member) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
 type Confirm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1042,7 +1327,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1339,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[12]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1352,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{12}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Confirm) GetGroup() uint32 {
@@ -1105,7 +1390,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1402,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[13]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1415,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{13}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Failure) GetGroup() uint32 {
@@ -1220,6 +1505,8 @@ type Chunk struct {
 	//	*Chunk_DedupLog
 	//	*Chunk_DedupPage
 	//	*Chunk_PausedKey
+	//	*Chunk_Retained
+	//	*Chunk_Swap
 	Kind          isChunk_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1227,7 +1514,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1526,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[14]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1539,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{14}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Chunk) GetKind() isChunk_Kind {
@@ -1370,6 +1657,24 @@ func (x *Chunk) GetPausedKey() *PausedKey {
 	return nil
 }
 
+func (x *Chunk) GetRetained() *Retained {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_Retained); ok {
+			return x.Retained
+		}
+	}
+	return nil
+}
+
+func (x *Chunk) GetSwap() *Swap {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_Swap); ok {
+			return x.Swap
+		}
+	}
+	return nil
+}
+
 type isChunk_Kind interface {
 	isChunk_Kind()
 }
@@ -1422,6 +1727,14 @@ type Chunk_PausedKey struct {
 	PausedKey *PausedKey `protobuf:"bytes,12,opt,name=paused_key,json=pausedKey,proto3,oneof"`
 }
 
+type Chunk_Retained struct {
+	Retained *Retained `protobuf:"bytes,13,opt,name=retained,proto3,oneof"`
+}
+
+type Chunk_Swap struct {
+	Swap *Swap `protobuf:"bytes,14,opt,name=swap,proto3,oneof"`
+}
+
 func (*Chunk_Head) isChunk_Kind() {}
 
 func (*Chunk_Segment) isChunk_Kind() {}
@@ -1446,6 +1759,10 @@ func (*Chunk_DedupPage) isChunk_Kind() {}
 
 func (*Chunk_PausedKey) isChunk_Kind() {}
 
+func (*Chunk_Retained) isChunk_Kind() {}
+
+func (*Chunk_Swap) isChunk_Kind() {}
+
 // Head says which batch the checkpoint ends with.
 type Head struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1457,16 +1774,17 @@ type Head struct {
 	ChunkSum uint64 `protobuf:"fixed64,5,opt,name=chunk_sum,json=chunkSum,proto3" json:"chunk_sum,omitempty"`
 	// The latest that any group has had.
 	Incarnation uint32 `protobuf:"varint,6,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// Where the journal ended when its last group was deleted.
-	Unclaimed     uint64 `protobuf:"varint,7,opt,name=unclaimed,proto3" json:"unclaimed,omitempty"`
-	Rejoined      uint64 `protobuf:"varint,8,opt,name=rejoined,proto3" json:"rejoined,omitempty"`
+	Tally       *Tally `protobuf:"bytes,7,opt,name=tally,proto3" json:"tally,omitempty"`
+	Rejoined    uint64 `protobuf:"varint,8,opt,name=rejoined,proto3" json:"rejoined,omitempty"`
+	// The latest that any record has had.
+	RecordVersion uint64 `protobuf:"varint,9,opt,name=record_version,json=recordVersion,proto3" json:"record_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1796,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1809,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Head) GetSequence() uint64 {
@@ -1536,16 +1854,23 @@ func (x *Head) GetIncarnation() uint32 {
 	return 0
 }
 
-func (x *Head) GetUnclaimed() uint64 {
+func (x *Head) GetTally() *Tally {
 	if x != nil {
-		return x.Unclaimed
+		return x.Tally
 	}
-	return 0
+	return nil
 }
 
 func (x *Head) GetRejoined() uint64 {
 	if x != nil {
 		return x.Rejoined
+	}
+	return 0
+}
+
+func (x *Head) GetRecordVersion() uint64 {
+	if x != nil {
+		return x.RecordVersion
 	}
 	return 0
 }
@@ -1566,14 +1891,16 @@ type Segment struct {
 	// A bit for each batch that was deleted. May be short.
 	Deleted []uint64 `protobuf:"fixed64,8,rep,packed,name=deleted,proto3" json:"deleted,omitempty"`
 	// A bit for each message that is delayed, or is for one group. May be short.
-	Hidden        []uint64 `protobuf:"fixed64,9,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
+	Hidden []uint64 `protobuf:"fixed64,9,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
+	// The size of all of its messages, deleted ones too.
+	MessageBytes  uint64 `protobuf:"varint,10,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1912,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1925,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Segment) GetId() uint64 {
@@ -1664,6 +1991,13 @@ func (x *Segment) GetHidden() []uint64 {
 	return nil
 }
 
+func (x *Segment) GetMessageBytes() uint64 {
+	if x != nil {
+		return x.MessageBytes
+	}
+	return 0
+}
+
 // Unconfirmed has a bit for each message of a segment that a group still owes.
 type Unconfirmed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1676,7 +2010,7 @@ type Unconfirmed struct {
 
 func (x *Unconfirmed) Reset() {
 	*x = Unconfirmed{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +2022,7 @@ func (x *Unconfirmed) String() string {
 func (*Unconfirmed) ProtoMessage() {}
 
 func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +2035,7 @@ func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unconfirmed.ProtoReflect.Descriptor instead.
 func (*Unconfirmed) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Unconfirmed) GetGroup() uint32 {
@@ -1737,7 +2071,7 @@ type Decisions struct {
 
 func (x *Decisions) Reset() {
 	*x = Decisions{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +2083,7 @@ func (x *Decisions) String() string {
 func (*Decisions) ProtoMessage() {}
 
 func (x *Decisions) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +2096,7 @@ func (x *Decisions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decisions.ProtoReflect.Descriptor instead.
 func (*Decisions) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Decisions) GetSegment() uint64 {
@@ -1801,7 +2135,7 @@ type DedupLog struct {
 
 func (x *DedupLog) Reset() {
 	*x = DedupLog{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +2147,7 @@ func (x *DedupLog) String() string {
 func (*DedupLog) ProtoMessage() {}
 
 func (x *DedupLog) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +2160,7 @@ func (x *DedupLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupLog.ProtoReflect.Descriptor instead.
 func (*DedupLog) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DedupLog) GetOldestPage() uint64 {
@@ -1869,7 +2203,7 @@ type DedupStep struct {
 
 func (x *DedupStep) Reset() {
 	*x = DedupStep{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2215,7 @@ func (x *DedupStep) String() string {
 func (*DedupStep) ProtoMessage() {}
 
 func (x *DedupStep) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2228,7 @@ func (x *DedupStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupStep.ProtoReflect.Descriptor instead.
 func (*DedupStep) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{20}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DedupStep) GetCount() uint64 {
@@ -1931,7 +2265,7 @@ type DedupPage struct {
 
 func (x *DedupPage) Reset() {
 	*x = DedupPage{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2277,7 @@ func (x *DedupPage) String() string {
 func (*DedupPage) ProtoMessage() {}
 
 func (x *DedupPage) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2290,7 @@ func (x *DedupPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupPage.ProtoReflect.Descriptor instead.
 func (*DedupPage) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{21}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DedupPage) GetNumber() uint64 {
@@ -1984,9 +2318,9 @@ var File_lanemq_journal_v1_journal_proto protoreflect.FileDescriptor
 
 const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\x1a\x15lanemq/v1/group.proto\">\n" +
+	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\x1a\x15lanemq/v1/group.proto\x1a\x16lanemq/v1/record.proto\">\n" +
 	"\aRecords\x123\n" +
-	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xe2\x04\n" +
+	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xfa\x05\n" +
 	"\x06Record\x123\n" +
 	"\x06append\x18\x01 \x01(\v2\x19.lanemq.journal.v1.AppendH\x00R\x06append\x125\n" +
 	"\x06decide\x18\x02 \x01(\v2\x1b.lanemq.journal.v1.DecisionH\x00R\x06decide\x12:\n" +
@@ -2000,7 +2334,10 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\tpause_key\x18\n" +
 	" \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\bpauseKey\x12=\n" +
 	"\n" +
-	"resume_key\x18\v \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tresumeKeyB\x06\n" +
+	"resume_key\x18\v \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tresumeKey\x125\n" +
+	"\x06retain\x18\f \x01(\v2\x1b.lanemq.journal.v1.RetainedH\x00R\x06retain\x120\n" +
+	"\x05tally\x18\r \x01(\v2\x18.lanemq.journal.v1.TallyH\x00R\x05tally\x12-\n" +
+	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swapB\x06\n" +
 	"\x04kind\"\xd3\x01\n" +
 	"\x06Append\x127\n" +
 	"\bproducer\x18\x01 \x01(\v2\x1b.lanemq.journal.v1.ProducerR\bproducer\x12\x14\n" +
@@ -2020,20 +2357,34 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"duplicates\x12\x1c\n" +
 	"\toriginals\x18\x06 \x03(\x04R\toriginals\"$\n" +
 	"\bRemember\x12\x18\n" +
-	"\aentries\x18\x01 \x01(\fR\aentries\"\xd7\x01\n" +
+	"\aentries\x18\x01 \x01(\fR\aentries\"\x90\x02\n" +
 	"\x04Half\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12%\n" +
 	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12\x1a\n" +
 	"\bdatabase\x18\x03 \x01(\fR\bdatabase\x12!\n" +
 	"\ffirst_offset\x18\x04 \x01(\x04R\vfirstOffset\x12-\n" +
 	"\x05lanes\x18\x05 \x03(\v2\x17.lanemq.journal.v1.LaneR\x05lanes\x12\x18\n" +
-	"\aentries\x18\x06 \x01(\fR\aentries\"1\n" +
+	"\aentries\x18\x06 \x01(\fR\aentries\x127\n" +
+	"\bretained\x18\a \x03(\v2\x1b.lanemq.journal.v1.RetainedR\bretained\"J\n" +
+	"\bRetained\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
+	"\x05clear\x18\x03 \x01(\bR\x05clear\"\x89\x01\n" +
+	"\x05Tally\x12\x1c\n" +
+	"\tunclaimed\x18\x01 \x01(\x04R\tunclaimed\x12\x18\n" +
+	"\aexpired\x18\x02 \x01(\x04R\aexpired\x12!\n" +
+	"\fended_groups\x18\x03 \x01(\x04R\vendedGroups\x12%\n" +
+	"\x0eended_messages\x18\x04 \x01(\x04R\rendedMessages\"a\n" +
+	"\x04Swap\x12)\n" +
+	"\x06record\x18\x01 \x01(\v2\x11.lanemq.v1.RecordR\x06record\x12\x18\n" +
+	"\aexpires\x18\x02 \x01(\x03R\aexpires\x12\x14\n" +
+	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\"1\n" +
 	"\x04Lane\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x02 \x01(\tR\x06subKey\"D\n" +
 	"\bDecision\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12\x16\n" +
-	"\x06commit\x18\x02 \x01(\bR\x06commit\"\xe5\x01\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\"\xc7\x02\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
@@ -2042,17 +2393,23 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x12\x18\n" +
 	"\adropped\x18\x06 \x01(\x04R\adropped\x12\x1b\n" +
 	"\tsift_from\x18\a \x01(\x04R\bsiftFrom\x12\x17\n" +
-	"\asift_to\x18\b \x01(\x04R\x06siftTo\"N\n" +
+	"\asift_to\x18\b \x01(\x04R\x06siftTo\x12\x18\n" +
+	"\aexpired\x18\t \x01(\x04R\aexpired\x12'\n" +
+	"\x0fretained_before\x18\n" +
+	" \x01(\x04R\x0eretainedBefore\x12\x1d\n" +
+	"\n" +
+	"idle_since\x18\v \x01(\x03R\tidleSince\"N\n" +
 	"\bPutGroup\x12.\n" +
 	"\x05group\x18\x01 \x01(\v2\x18.lanemq.journal.v1.GroupR\x05group\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\"3\n" +
 	"\tPausedKey\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"U\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"q\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x1a\n" +
 	"\bconsumer\x18\x02 \x01(\fR\bconsumer\x12\x19\n" +
-	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\"D\n" +
+	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\x12\x1a\n" +
+	"\bpriority\x18\x04 \x01(\x11R\bpriority\"D\n" +
 	"\aConfirm\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12#\n" +
 	"\roffset_deltas\x18\x02 \x03(\x12R\foffsetDeltas\"\x81\x03\n" +
@@ -2074,7 +2431,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"STATE_HELD\x10\x01\x12\x0e\n" +
 	"\n" +
 	"STATE_DEAD\x10\x02\x12\x12\n" +
-	"\x0eSTATE_REDRIVEN\x10\x03\"\xbb\x05\n" +
+	"\x0eSTATE_REDRIVEN\x10\x03\"\xa5\x06\n" +
 	"\x05Chunk\x12-\n" +
 	"\x04head\x18\x01 \x01(\v2\x17.lanemq.journal.v1.HeadH\x00R\x04head\x126\n" +
 	"\asegment\x18\x02 \x01(\v2\x1a.lanemq.journal.v1.SegmentH\x00R\asegment\x120\n" +
@@ -2090,8 +2447,10 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"dedup_page\x18\v \x01(\v2\x1c.lanemq.journal.v1.DedupPageH\x00R\tdedupPage\x12=\n" +
 	"\n" +
-	"paused_key\x18\f \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tpausedKeyB\x06\n" +
-	"\x04kind\"\xec\x01\n" +
+	"paused_key\x18\f \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tpausedKey\x129\n" +
+	"\bretained\x18\r \x01(\v2\x1b.lanemq.journal.v1.RetainedH\x00R\bretained\x12-\n" +
+	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swapB\x06\n" +
+	"\x04kind\"\xa5\x02\n" +
 	"\x04Head\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1f\n" +
 	"\vnext_offset\x18\x02 \x01(\x04R\n" +
@@ -2099,9 +2458,10 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\bchecksum\x18\x03 \x01(\x06R\bchecksum\x12\x12\n" +
 	"\x04time\x18\x04 \x01(\x03R\x04time\x12\x1b\n" +
 	"\tchunk_sum\x18\x05 \x01(\x06R\bchunkSum\x12 \n" +
-	"\vincarnation\x18\x06 \x01(\rR\vincarnation\x12\x1c\n" +
-	"\tunclaimed\x18\a \x01(\x04R\tunclaimed\x12\x1a\n" +
-	"\brejoined\x18\b \x01(\x04R\brejoined\"\xf0\x01\n" +
+	"\vincarnation\x18\x06 \x01(\rR\vincarnation\x12.\n" +
+	"\x05tally\x18\a \x01(\v2\x18.lanemq.journal.v1.TallyR\x05tally\x12\x1a\n" +
+	"\brejoined\x18\b \x01(\x04R\brejoined\x12%\n" +
+	"\x0erecord_version\x18\t \x01(\x04R\rrecordVersion\"\x95\x02\n" +
 	"\aSegment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\x12\x14\n" +
@@ -2111,7 +2471,9 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\tlast_time\x18\x06 \x01(\x03R\blastTime\x12\x12\n" +
 	"\x04gone\x18\a \x03(\x06R\x04gone\x12\x18\n" +
 	"\adeleted\x18\b \x03(\x06R\adeleted\x12\x16\n" +
-	"\x06hidden\x18\t \x03(\x06R\x06hidden\"Q\n" +
+	"\x06hidden\x18\t \x03(\x06R\x06hidden\x12#\n" +
+	"\rmessage_bytes\x18\n" +
+	" \x01(\x04R\fmessageBytes\"Q\n" +
 	"\vUnconfirmed\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
 	"\asegment\x18\x02 \x01(\x04R\asegment\x12\x12\n" +
@@ -2149,7 +2511,7 @@ func file_lanemq_journal_v1_journal_proto_rawDescGZIP() []byte {
 }
 
 var file_lanemq_journal_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_lanemq_journal_v1_journal_proto_goTypes = []any{
 	(Failure_State)(0),       // 0: lanemq.journal.v1.Failure.State
 	(*Records)(nil),          // 1: lanemq.journal.v1.Records
@@ -2158,65 +2520,77 @@ var file_lanemq_journal_v1_journal_proto_goTypes = []any{
 	(*Producer)(nil),         // 4: lanemq.journal.v1.Producer
 	(*Remember)(nil),         // 5: lanemq.journal.v1.Remember
 	(*Half)(nil),             // 6: lanemq.journal.v1.Half
-	(*Lane)(nil),             // 7: lanemq.journal.v1.Lane
-	(*Decision)(nil),         // 8: lanemq.journal.v1.Decision
-	(*Group)(nil),            // 9: lanemq.journal.v1.Group
-	(*PutGroup)(nil),         // 10: lanemq.journal.v1.PutGroup
-	(*PausedKey)(nil),        // 11: lanemq.journal.v1.PausedKey
-	(*Member)(nil),           // 12: lanemq.journal.v1.Member
-	(*Confirm)(nil),          // 13: lanemq.journal.v1.Confirm
-	(*Failure)(nil),          // 14: lanemq.journal.v1.Failure
-	(*Chunk)(nil),            // 15: lanemq.journal.v1.Chunk
-	(*Head)(nil),             // 16: lanemq.journal.v1.Head
-	(*Segment)(nil),          // 17: lanemq.journal.v1.Segment
-	(*Unconfirmed)(nil),      // 18: lanemq.journal.v1.Unconfirmed
-	(*Decisions)(nil),        // 19: lanemq.journal.v1.Decisions
-	(*DedupLog)(nil),         // 20: lanemq.journal.v1.DedupLog
-	(*DedupStep)(nil),        // 21: lanemq.journal.v1.DedupStep
-	(*DedupPage)(nil),        // 22: lanemq.journal.v1.DedupPage
-	(*wire.Refusal)(nil),     // 23: lanemq.v1.Refusal
-	(*wire.GroupConfig)(nil), // 24: lanemq.v1.GroupConfig
+	(*Retained)(nil),         // 7: lanemq.journal.v1.Retained
+	(*Tally)(nil),            // 8: lanemq.journal.v1.Tally
+	(*Swap)(nil),             // 9: lanemq.journal.v1.Swap
+	(*Lane)(nil),             // 10: lanemq.journal.v1.Lane
+	(*Decision)(nil),         // 11: lanemq.journal.v1.Decision
+	(*Group)(nil),            // 12: lanemq.journal.v1.Group
+	(*PutGroup)(nil),         // 13: lanemq.journal.v1.PutGroup
+	(*PausedKey)(nil),        // 14: lanemq.journal.v1.PausedKey
+	(*Member)(nil),           // 15: lanemq.journal.v1.Member
+	(*Confirm)(nil),          // 16: lanemq.journal.v1.Confirm
+	(*Failure)(nil),          // 17: lanemq.journal.v1.Failure
+	(*Chunk)(nil),            // 18: lanemq.journal.v1.Chunk
+	(*Head)(nil),             // 19: lanemq.journal.v1.Head
+	(*Segment)(nil),          // 20: lanemq.journal.v1.Segment
+	(*Unconfirmed)(nil),      // 21: lanemq.journal.v1.Unconfirmed
+	(*Decisions)(nil),        // 22: lanemq.journal.v1.Decisions
+	(*DedupLog)(nil),         // 23: lanemq.journal.v1.DedupLog
+	(*DedupStep)(nil),        // 24: lanemq.journal.v1.DedupStep
+	(*DedupPage)(nil),        // 25: lanemq.journal.v1.DedupPage
+	(*wire.Refusal)(nil),     // 26: lanemq.v1.Refusal
+	(*wire.Record)(nil),      // 27: lanemq.v1.Record
+	(*wire.GroupConfig)(nil), // 28: lanemq.v1.GroupConfig
 }
 var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
 	2,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
 	3,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
-	8,  // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
-	10, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
-	12, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
-	12, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
-	13, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
-	14, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
+	11, // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
+	13, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
+	15, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
+	15, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
+	16, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
+	17, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
 	5,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
-	11, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
-	11, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
-	4,  // 11: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
-	6,  // 12: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
-	23, // 13: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
-	7,  // 14: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
-	24, // 15: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
-	9,  // 16: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
-	7,  // 17: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
-	0,  // 18: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
-	16, // 19: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
-	17, // 20: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
-	9,  // 21: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
-	18, // 22: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
-	12, // 23: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
-	14, // 24: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
-	4,  // 25: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
-	6,  // 26: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
-	19, // 27: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
-	20, // 28: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
-	22, // 29: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
-	11, // 30: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
-	8,  // 31: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
-	21, // 32: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
-	22, // 33: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	14, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
+	14, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
+	7,  // 11: lanemq.journal.v1.Record.retain:type_name -> lanemq.journal.v1.Retained
+	8,  // 12: lanemq.journal.v1.Record.tally:type_name -> lanemq.journal.v1.Tally
+	9,  // 13: lanemq.journal.v1.Record.swap:type_name -> lanemq.journal.v1.Swap
+	4,  // 14: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
+	6,  // 15: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
+	26, // 16: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
+	10, // 17: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
+	7,  // 18: lanemq.journal.v1.Half.retained:type_name -> lanemq.journal.v1.Retained
+	27, // 19: lanemq.journal.v1.Swap.record:type_name -> lanemq.v1.Record
+	28, // 20: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
+	12, // 21: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
+	10, // 22: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
+	0,  // 23: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
+	19, // 24: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
+	20, // 25: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
+	12, // 26: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
+	21, // 27: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
+	15, // 28: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
+	17, // 29: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
+	4,  // 30: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
+	6,  // 31: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
+	22, // 32: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
+	23, // 33: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
+	25, // 34: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
+	14, // 35: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
+	7,  // 36: lanemq.journal.v1.Chunk.retained:type_name -> lanemq.journal.v1.Retained
+	9,  // 37: lanemq.journal.v1.Chunk.swap:type_name -> lanemq.journal.v1.Swap
+	8,  // 38: lanemq.journal.v1.Head.tally:type_name -> lanemq.journal.v1.Tally
+	11, // 39: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
+	24, // 40: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
+	25, // 41: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_journal_v1_journal_proto_init() }
@@ -2236,8 +2610,11 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Record_DeleteGroup)(nil),
 		(*Record_PauseKey)(nil),
 		(*Record_ResumeKey)(nil),
+		(*Record_Retain)(nil),
+		(*Record_Tally)(nil),
+		(*Record_Swap)(nil),
 	}
-	file_lanemq_journal_v1_journal_proto_msgTypes[14].OneofWrappers = []any{
+	file_lanemq_journal_v1_journal_proto_msgTypes[17].OneofWrappers = []any{
 		(*Chunk_Head)(nil),
 		(*Chunk_Segment)(nil),
 		(*Chunk_Group)(nil),
@@ -2250,6 +2627,8 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Chunk_DedupLog)(nil),
 		(*Chunk_DedupPage)(nil),
 		(*Chunk_PausedKey)(nil),
+		(*Chunk_Retained)(nil),
+		(*Chunk_Swap)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2257,7 +2636,7 @@ func file_lanemq_journal_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_journal_v1_journal_proto_rawDesc), len(file_lanemq_journal_v1_journal_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

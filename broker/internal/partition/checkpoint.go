@@ -107,7 +107,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 
 	head, _ := journal.EncodeChunk(&journal.Chunk{Kind: &journal.Chunk_Head{Head: &journal.Head{
 		Sequence: p.last.sequence, NextOffset: p.last.nextOffset, Checksum: p.last.checksum, Time: p.now, ChunkSum: c.sum,
-		Incarnation: p.groups.incarnation, Unclaimed: p.groups.unclaimed, Rejoined: p.rejoined,
+		Incarnation: p.groups.incarnation, Tally: &journal.Tally{Unclaimed: p.groups.unclaimed}, Rejoined: p.rejoined,
 	}}})
 	return closed, append(chunks, store.Chunk{Key: headKey, Data: head})
 }

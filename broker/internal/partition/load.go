@@ -53,7 +53,7 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 	clear(p.checkpoint.changed)
 	p.last = position{sequence: head.GetSequence(), nextOffset: head.GetNextOffset(), checksum: head.GetChecksum()}
 	p.nextOffset, p.now = head.GetNextOffset(), head.GetTime()
-	p.groups.incarnation, p.groups.unclaimed, p.rejoined = head.GetIncarnation(), head.GetUnclaimed(), head.GetRejoined()
+	p.groups.incarnation, p.groups.unclaimed, p.rejoined = head.GetIncarnation(), head.GetTally().GetUnclaimed(), head.GetRejoined()
 	p.startSegment()
 	return p, nil
 }

@@ -99,7 +99,7 @@ func (s *Set) NextCheck(ctx context.Context, producerGroup string) (Check, error
 		p.tell(func() { question = p.state.NextCheck(producerGroup) })
 		if question != nil {
 			s.checks.notify(producerGroup, p) // it may have more
-			question.Topic = p.partition.Topic
+			question.Topic, question.Partition = p.partition.Topic, uint32(p.partition.Index)
 			return Check{Question: question, primary: p}, nil
 		}
 	}

@@ -73,6 +73,9 @@ type Write struct {
 	Chunks []Chunk
 	// Deletes removes batches, and is applied last.
 	Deletes []Range
+	// Eventual lets a transaction that has no other kind of write return before it
+	// is durable. A crash may then lose it, whole, with all later ones.
+	Eventual bool
 }
 
 // Batch is a journal's batch, which the store does not look into.
