@@ -155,7 +155,8 @@ func TestIgnoredErrorThatEndedTheTransactionSendsNothing(t *testing.T) {
 
 func TestRowsThatSQLiteCommittedAloneAreNotReportedAsRolledBack(t *testing.T) {
 	d, b := sqltest.New(t, sqltest.SQLite), brokertest.Start(t, neverAsks)
-	s := start(t, b.Client(), d, txn.Config{})
+	// One connection, so that no sweep takes the write lock that the rollback frees.
+	s := start(t, b.Client(), d.Again(1), txn.Config{})
 	for i, result := range []error{nil, errOnPurpose, context.Canceled} {
 		ctx, cancel := context.WithCancel(t.Context())
 		err := s.run(ctx, place("lost").then(func(ctx context.Context, tx sqltest.Tx, out *txn.Messages) error {
