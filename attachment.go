@@ -19,47 +19,55 @@ const (
 	reportInterval = 10 * time.Millisecond
 )
 
-// keepAttached holds a stream to one partition until the consumer has left its
-// group, ctx ends, or the broker refuses it for good, which is the only error.
-func (c *Consumer) keepAttached(ctx context.Context, s *source) error {
-	var last known
-	for generation, failures := uint64(1), 0; ; generation++ {
-		a := attachment{consumer: c, source: s, known: last}
-		err := a.serve(ctx, generation, func() {
-			failures = 0
-			c.noteTry(generation == 1, nil)
-		})
-		if last = a.known; a.left && errors.Is(err, io.EOF) {
-			s.durable(a.sequence)
-			return nil
-		}
-		s.detach()
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // run tells whether anything was lost
-		}
-		err = fromRPC(err)
-		// One corrupt partition must not stop the topic's others.
-		if !errors.Is(err, ErrUnavailable) && (!errors.Is(err, ErrCorrupt) || len(c.workers.sources) == 1) {
-			return err
-		}
-		c.noteTry(generation == 1 && !a.attached, err)
-		if failures++; failures == 1 {
-			c.client.log.Warn("consumer has no stream", "topic", c.cfg.Topic, "partition", s.index, "group", c.cfg.Group, "error", err)
-		}
-		if !link.WaitToRedial(ctx, failures) {
-			return nil
-		}
-	}
-}
-
-// attachment is one stream of a consumer.
-type attachment struct {
+// membership is a consumer's place in one partition, from stream to stream.
+type membership struct {
 	consumer *Consumer
 	source   *source
-	stream   wire.BrokerService_ConsumeClient
 	known
-	sequence       uint64
-	attached, left bool
+	// late means that the topic was made after the consumer began.
+	late bool
+	// mustExist is also set once the group has been deleted, so that it stays so.
+	mustExist bool
+}
+
+func (c *Consumer) newMembership(topic topicRef, index int, late bool) partitionReader {
+	return &membership{consumer: c, source: c.workers.addSource(topic, index), late: late, mustExist: c.cfg.MustExist}
+}
+
+// serve returns nil once the consumer has left its group.
+func (m *membership) serve(ctx context.Context, accepted func()) error {
+	a := attachment{membership: m}
+	err := a.serve(ctx, accepted)
+	if a.left && errors.Is(err, io.EOF) {
+		m.source.durable(a.sequence)
+		return nil
+	}
+	m.source.detach()
+	return fromRPC(err)
+}
+
+func (m *membership) forget() {
+	m.drop()
+	m.mustExist = m.mustExist || m.incarnation != 0
+	m.source, m.known = m.consumer.workers.addSource(m.source.topic, m.source.index), known{}
+}
+
+func (m *membership) drop() { m.source.retire() }
+
+func (m *membership) groupConfig() *wire.GroupConfig {
+	cfg := m.consumer.cfg.group()
+	if m.late {
+		cfg.Start = Earliest()
+	}
+	return cfg.toWire(time.Since(m.consumer.began))
+}
+
+// attachment is one stream of a membership.
+type attachment struct {
+	*membership
+	stream   wire.BrokerService_ConsumeClient
+	sequence uint64
+	left     bool
 
 	mu sync.Mutex
 	// heartbeats are those not yet answered. A lease counts from when its
@@ -79,11 +87,11 @@ type heartbeat struct {
 }
 
 // serve returns the error that ended the stream.
-func (a *attachment) serve(ctx context.Context, generation uint64, attached func()) error {
+func (a *attachment) serve(ctx context.Context, attached func()) error {
 	c := a.consumer
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	partition := &wire.Partition{Topic: c.cfg.Topic, Index: uint32(a.source.index), TopicId: c.topicID}
+	partition := a.source.topic.partition(a.source.index)
 	ctx, conn, err := c.client.pool.Route(ctx, partition)
 	if err != nil {
 		return err
@@ -97,14 +105,14 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 		Partition:   partition,
 		Group:       c.cfg.Group,
 		Consumer:    c.id[:],
-		Generation:  generation,
+		Generation:  c.generation.Add(1),
 		LeaseMs:     uint32(c.cfg.Lease.Milliseconds()),
-		Config:      c.cfg.group().toWire(time.Since(c.began)),
+		Config:      a.groupConfig(),
 		Name:        c.cfg.Name,
 		Batches:     c.workers.handler == nil,
 		AtMostOnce:  c.cfg.AtMostOnce,
 		Priority:    c.cfg.Priority,
-		MustExist:   c.cfg.MustExist,
+		MustExist:   a.mustExist,
 		Term:        a.term,
 		Incarnation: a.incarnation,
 		Reclaims:    request.GetAttach().GetReclaims(),
@@ -114,7 +122,6 @@ func (a *attachment) serve(ctx context.Context, generation uint64, attached func
 	if err != nil {
 		return err
 	}
-	a.attached = true
 	attached()
 
 	var sender sync.WaitGroup

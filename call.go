@@ -8,7 +8,7 @@ import (
 
 // deliver returns one of a run's messages as a handler sees it.
 func (w *workers) deliver(r *run, index int) (*Delivery, error) {
-	m, err := decodeMessage(w.cfg.Topic, r.GetMessages()[index])
+	m, err := decodeMessage(r.source.topic.name, r.GetMessages()[index])
 	return &Delivery{
 		Message: m, Group: w.cfg.Group, Partition: r.source.index, Offset: r.GetOffsets()[index], Attempt: int(r.attempt(index)),
 		Retained: m.Retain && r.GetOffsets()[index] < r.retainedBefore,

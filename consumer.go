@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 )
 
 // cancelGrace is how long handlers get to notice a cancelled context.
@@ -19,22 +19,17 @@ type Consumer struct {
 	client  *Client
 	cfg     ConsumerConfig
 	id      uuid.UUID
-	topicID uint64
 	began   time.Time
 	workers *workers
+	reading *reading
+	// generation counts the streams that it has opened.
+	generation atomic.Uint64
 
 	// disconnect ends the consumer without waiting to leave the group.
 	disconnect context.CancelFunc
-	joined     chan struct{} // closed once every partition has been tried, and one has accepted it
 	stopping   chan struct{}
 	stopOnce   sync.Once
 	done       chan struct{}
-
-	mu       sync.Mutex
-	failure  error // why a stream last broke
-	untried  int   // partitions
-	accepted bool  // by any
-	join     func()
 
 	err error // set before done is closed
 }
@@ -70,22 +65,22 @@ func (c *Client) consume(ctx context.Context, cfg ConsumerConfig, h handlers) (*
 	values, began := context.WithoutCancel(ctx), time.Now()
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	topic, err := c.locate(ctx, cfg.Topic, true)
+	reading, first, err := c.newReading(ctx, cfg.Topic, c.log.With("group", cfg.Group))
 	if err != nil {
 		return nil, err
 	}
-	partitions := len(topic.GetPartitions())
 
 	connection, disconnect := context.WithCancel(context.Background())
 	consumer := &Consumer{
-		client: c, cfg: cfg, id: uuid.New(), topicID: topic.GetId(), began: began, untried: partitions, disconnect: disconnect,
-		joined: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}),
+		client: c, cfg: cfg, id: uuid.New(), began: began, reading: reading, disconnect: disconnect,
+		stopping: make(chan struct{}), done: make(chan struct{}),
 	}
-	consumer.join = sync.OnceFunc(func() { close(consumer.joined) })
+	reading.open = consumer.newMembership
 	started := c.whileOpen(func() {
 		c.consumers[consumer] = struct{}{}
-		consumer.workers = startWorkers(values, c, cfg, partitions, h)
-		go consumer.run(connection)
+		consumer.workers = startWorkers(values, c, cfg, h)
+		reading.start(connection, first, func(error) { consumer.Stop() })
+		go consumer.run()
 	})
 	if !started {
 		disconnect()
@@ -93,12 +88,12 @@ func (c *Client) consume(ctx context.Context, cfg ConsumerConfig, h handlers) (*
 	}
 
 	select {
-	case <-consumer.joined:
+	case <-reading.started:
 		return consumer, nil
 	case <-consumer.done:
 		return nil, cmp.Or(consumer.err, ErrClosed)
 	case <-ctx.Done():
-		cause := cmp.Or(consumer.lastFailure(), ErrUnavailable)
+		cause := reading.lastFailure()
 		consumer.disconnect()
 		_ = consumer.Close() // ctx's error is the one that matters
 		return nil, fmt.Errorf("joining group %s: %w (%w)", cfg.Group, cause, ctx.Err())
@@ -106,16 +101,9 @@ func (c *Client) consume(ctx context.Context, cfg ConsumerConfig, h handlers) (*
 }
 
 // run owns the consumer's goroutines.
-func (c *Consumer) run(connection context.Context) {
-	var streams errgroup.Group
-	for _, s := range c.workers.sources {
-		streams.Go(func() error {
-			defer c.Stop()
-			return c.keepAttached(connection, s)
-		})
-	}
-
+func (c *Consumer) run() {
 	<-c.stopping
+	c.reading.stopAdding()
 	finished := c.workers.finish(c.cfg.Grace)
 	// There is no hurry while the broker answers, and no use in waiting when it
 	// does not, unless confirms would be lost.
@@ -124,7 +112,7 @@ func (c *Consumer) run(connection context.Context) {
 		patience = min(patience, cancelGrace)
 	}
 	timer := time.AfterFunc(patience, c.disconnect)
-	c.err = streams.Wait()
+	c.err = c.reading.wait()
 	timer.Stop()
 	c.disconnect()
 
@@ -133,29 +121,10 @@ func (c *Consumer) run(connection context.Context) {
 	case !finished:
 		c.err = fmt.Errorf("lanemq: a handler in group %s ignored its cancelled context and is still running", c.cfg.Group)
 	case c.workers.owesReports():
-		c.err = fmt.Errorf("some handled messages of group %s may be delivered again: %w", c.cfg.Group, cmp.Or(c.lastFailure(), ErrUnavailable))
+		c.err = fmt.Errorf("some handled messages of group %s may be delivered again: %w", c.cfg.Group, c.reading.lastFailure())
 	}
 	c.client.whileOpen(func() { delete(c.client.consumers, c) })
 	close(c.done)
-}
-
-// noteTry records that a partition has accepted the consumer, or why not.
-func (c *Consumer) noteTry(first bool, failure error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if first {
-		c.untried--
-	}
-	c.failure, c.accepted = cmp.Or(failure, c.failure), c.accepted || failure == nil
-	if c.untried == 0 && c.accepted {
-		c.join()
-	}
-}
-
-func (c *Consumer) lastFailure() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.failure
 }
 
 // Stop begins a graceful stop and returns at once, so a handler may call it.

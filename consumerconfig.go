@@ -19,6 +19,10 @@ const (
 
 // ConsumerConfig configures a [Consumer] or a [Puller]. Topic and Group are required.
 type ConsumerConfig struct {
+	// Topic may be a pattern, such as "orders.*"; see [IsPattern]. The consumer then
+	// joins the group in each topic that matches. One that is made later is read from
+	// its first message, whatever Start says, and one that is deleted is left. A topic
+	// that refuses the consumer is an error at the start, and later is logged and asked again.
 	Topic string
 	// Group names the consumers that share the topic's messages. Each group gets
 	// every message. The first consumer makes it, with the settings below.
@@ -47,7 +51,7 @@ type ConsumerConfig struct {
 	// Default: at least once. For exactly-once effects, see package dedup.
 	AtMostOnce bool
 	// Concurrency is how many handlers run at once, each on a different lane,
-	// over all of the topic's partitions. Default: 16. At most 4,096.
+	// over all topics and partitions. Default: 16. At most 4,096.
 	Concurrency int
 	// BatchSize is the most messages for a [BatchHandler], or in a pulled [Run].
 	// A batch also ends at 256 KiB. Default: 64. At most 1,024.
@@ -77,7 +81,7 @@ func (cfg ConsumerConfig) group() GroupConfig {
 
 func (cfg ConsumerConfig) checked() (ConsumerConfig, error) {
 	var err error
-	if cfg.Topic, err = topicName(cfg.Topic); err != nil {
+	if cfg.Topic, err = topicOrPattern(cfg.Topic); err != nil {
 		return cfg, err
 	}
 	if refusal := wire.CheckName("group", cfg.Group); refusal != nil {

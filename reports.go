@@ -28,6 +28,8 @@ type reports struct {
 	// These are what the broker last heard.
 	toldWindow      int
 	toldStarvedOnly bool
+	// credit is what this stream may have sent and not yet had back.
+	credit int
 	// ticking means that the stream will look for news without being told.
 	ticking bool
 }
@@ -93,8 +95,6 @@ func (s *source) durable(sequence uint64) {
 
 // owesReports tells whether a handler's outcome is not yet durable.
 func (s *source) owesReports() bool {
-	s.workers.mu.Lock()
-	defer s.workers.mu.Unlock()
 	return len(s.unsettled) > 0 || !s.workers.cfg.AtMostOnce && slices.ContainsFunc(s.ended, func(r *run) bool { return r.next > 0 || r.nack != nil })
 }
 
@@ -105,6 +105,14 @@ func (s *source) newRequest(sequence uint64) (request *wire.ConsumeRequest, chan
 	changed = window != s.toldWindow || starvedOnly != s.toldStarvedOnly
 	s.toldWindow, s.toldStarvedOnly = window, starvedOnly
 	return &wire.ConsumeRequest{Sequence: sequence, Window: uint32(window), RunLength: uint32(s.workers.runLength()), StarvedOnly: starvedOnly}, changed
+}
+
+// grant returns the credit to give for the bytes that have been freed. It steers
+// the stream to its share, which changes as a pattern's topics come and go.
+func (s *source) grant(freed int) uint64 {
+	more := max(creditBytes/len(s.workers.sources)-(s.credit-freed), 0)
+	s.credit += more - freed
+	return uint64(more)
 }
 
 // attachRequest opens a stream with what became of the earlier streams' runs.
@@ -137,7 +145,8 @@ func (s *source) attachRequest(sequence uint64) *wire.ConsumeRequest {
 		})
 	}
 	request, _ := s.newRequest(sequence)
-	request.Attach, request.CreditBytes = attach, uint64(creditBytes/len(s.workers.sources))
+	s.credit = 0
+	request.Attach, request.CreditBytes = attach, s.grant(0)
 	return request
 }
 
@@ -174,7 +183,7 @@ func (s *source) report(sequence uint64, tick, heartbeat bool) (request *wire.Co
 		r.reported = r.next
 		if i >= len(progress) {
 			report.End, report.Nack = true, r.nack
-			request.CreditBytes += uint64(r.bytes)
+			request.CreditBytes += s.grant(r.bytes)
 			s.remember(r, sequence)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 // source is a consumer's dealings with one partition. The workers' lock guards it.
 type source struct {
 	workers *workers
+	topic   topicRef
 	index   int
 	// news tells its stream that there is something to report.
 	news chan struct{}
@@ -38,11 +39,29 @@ type source struct {
 	watchdog  *time.Timer
 }
 
-func newSource(w *workers, index int) *source {
-	s := &source{workers: w, index: index, news: make(chan struct{}, 1), active: map[*run]struct{}{}}
+func (w *workers) addSource(topic topicRef, index int) *source {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := &source{workers: w, topic: topic, index: index, news: make(chan struct{}, 1), active: map[*run]struct{}{}}
 	s.lease, s.endLease = context.WithCancel(w.values)
 	s.watchdog = time.AfterFunc(w.cfg.Lease, s.checkLease)
+	w.sources = append(w.sources, s)
 	return s
+}
+
+// retire ends a source that is detached and has nobody left to report to. Its
+// running handlers are cancelled, and keep their workers until they return.
+func (s *source) retire() {
+	w := s.workers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sources = slices.DeleteFunc(w.sources, func(other *source) bool { return other == s })
+	s.watchdog.Stop()
+	s.endLease()
+	if w.onTrial != nil && w.onTrial.source == s {
+		w.onTrial = nil
+		w.nextTrial()
+	}
 }
 
 // window is how many of the partition's runs the consumer will hold.
@@ -227,7 +246,7 @@ func (s *source) checkLease() {
 		return
 	}
 	if len(s.active) > 0 {
-		w.client.log.Warn("consumer lost its lease; cancelling its handlers", "topic", w.cfg.Topic, "partition", s.index, "group", w.cfg.Group)
+		w.client.log.Warn("consumer lost its lease; cancelling its handlers", "topic", s.topic.name, "partition", s.index, "group", w.cfg.Group)
 	}
 	s.endLease()
 	s.setStarved(false) // its primary may have frozen

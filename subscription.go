@@ -8,12 +8,13 @@ import (
 	"io"
 	"sync"
 
-	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // SubscriptionConfig configures a [Subscription]. Topic is required.
 type SubscriptionConfig struct {
+	// Topic may be a pattern, as [ConsumerConfig.Topic] may. A topic that is made
+	// later is read from its first message, if it is found within 5 s and 1 MiB.
 	Topic  string
 	Filter Filter
 	// SkipRetained leaves out the retained messages, which otherwise come first.
@@ -25,20 +26,21 @@ type SubscriptionConfig struct {
 // nothing for it. One that falls 65,536 messages or 32 MiB behind in a partition
 // ends with [ErrTooSlow], and slows nobody.
 type Subscription struct {
-	client *Client
-	cfg    SubscriptionConfig
+	client  *Client
+	cfg     SubscriptionConfig
+	reading *reading
 
 	calling sync.Mutex
 	handler func(context.Context, *Delivery)
 
-	stop context.CancelCauseFunc
+	stop context.CancelFunc
 	done chan struct{}
 	err  error // set before done is closed
 }
 
 // Subscribe starts a broadcast, and calls handler for one message at a time. It
-// returns once every partition has accepted it, and ctx bounds only that wait.
-// The handler's context carries ctx's values, and ends with the subscription.
+// returns once every partition that is up has accepted it, and ctx bounds only that
+// wait. The handler's context carries ctx's values, and ends with the subscription.
 //
 // The subscription rides out lost connections, and misses what is published
 // meanwhile, but for retained messages.
@@ -46,76 +48,83 @@ func (c *Client) Subscribe(ctx context.Context, cfg SubscriptionConfig, handler 
 	if handler == nil {
 		return nil, invalidf("the handler is nil")
 	}
-	if cfg.Topic, err = topicName(cfg.Topic); cmp.Or(err, cfg.Filter.check()) != nil {
-		return nil, cmp.Or(err, cfg.Filter.check())
+	cfg.Topic, err = topicOrPattern(cfg.Topic)
+	if err = cmp.Or(err, cfg.Filter.check()); err != nil {
+		return nil, err
 	}
-	running, stop := context.WithCancelCause(context.WithoutCancel(ctx))
-	s := &Subscription{client: c, cfg: cfg, handler: handler, stop: stop, done: make(chan struct{})}
+	values := context.WithoutCancel(ctx)
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	topic, err := c.locate(ctx, cfg.Topic, true)
-	if err != nil || !c.whileOpen(func() { c.subscriptions[s] = struct{}{} }) {
-		stop(nil)
-		return nil, cmp.Or(err, ErrClosed)
+	reading, first, err := c.newReading(ctx, cfg.Topic, c.log)
+	if err != nil {
+		return nil, err
 	}
-	accepted := make(chan struct{}, len(topic.GetPartitions()))
-	go s.run(running, topic, accepted)
-	for range topic.GetPartitions() {
-		select {
-		case <-accepted:
-		case <-s.done:
-			return nil, cmp.Or(s.err, ErrClosed)
-		case <-ctx.Done():
-			return nil, cmp.Or(s.Close(), fmt.Errorf("subscribing to %s: %w (%w)", cfg.Topic, ErrUnavailable, ctx.Err()))
-		}
+
+	running, stop := context.WithCancel(values)
+	s := &Subscription{client: c, cfg: cfg, reading: reading, handler: handler, stop: stop, done: make(chan struct{})}
+	reading.open = s.newListener
+	started := c.whileOpen(func() {
+		c.subscriptions[s] = struct{}{}
+		reading.start(running, first, func(error) { stop() })
+		go s.run(running)
+	})
+	if !started {
+		stop()
+		return nil, ErrClosed
 	}
-	return s, nil
+
+	select {
+	case <-reading.started:
+		return s, nil
+	case <-s.done:
+		return nil, cmp.Or(s.err, ErrClosed)
+	case <-ctx.Done():
+		cause := reading.lastFailure()
+		return nil, cmp.Or(s.Close(), fmt.Errorf("subscribing to %s: %w (%w)", cfg.Topic, cause, ctx.Err()))
+	}
 }
 
 // run owns the subscription's goroutines.
-func (s *Subscription) run(ctx context.Context, topic *wire.Topic, accepted chan<- struct{}) {
-	var streams sync.WaitGroup
-	for index := range topic.GetPartitions() {
-		request := &wire.SubscribeRequest{Partition: partitionOf(topic, index), Filter: s.cfg.Filter.toWire(), SkipRetained: s.cfg.SkipRetained}
-		streams.Go(func() { s.stop(s.keepListening(ctx, request, sync.OnceFunc(func() { accepted <- struct{}{} }))) })
-	}
-	streams.Wait()
-	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
-		s.err = err
-	}
+func (s *Subscription) run(running context.Context) {
+	<-running.Done()
+	s.reading.stopAdding()
+	s.err = s.reading.wait()
 	s.client.whileOpen(func() { delete(s.client.subscriptions, s) })
 	close(s.done)
 }
 
-// keepListening holds a stream to one partition until ctx ends or the broker
-// refuses it for good, which is the only error.
-func (s *Subscription) keepListening(ctx context.Context, request *wire.SubscribeRequest, accepted func()) error {
-	for failures := 1; ; failures++ {
-		var began uint64
-		err := s.client.listen(ctx, request, func(next uint64) {
-			failures, began = 1, next
-			accepted()
-		}, func(d *Delivery) {
-			// The next stream must not repeat, as retained, what this one has had.
-			if request.RetainedFrom = max(request.GetRetainedFrom(), d.Offset+1); !d.Retained {
-				request.RetainedFrom = max(request.GetRetainedFrom(), began)
-			}
-			s.call(ctx, d)
-		})
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // it was stopped
-		}
-		if err = cmp.Or(err, ErrUnavailable); !errors.Is(err, ErrUnavailable) {
-			return err
-		}
-		if failures == 1 {
-			s.client.log.Warn("subscription has no stream", "topic", s.cfg.Topic, "partition", request.GetPartition().GetIndex(), "error", err)
-		}
-		if !link.WaitToRedial(ctx, failures) {
-			return nil
-		}
-	}
+// listener is a subscription's place in one partition, from stream to stream.
+type listener struct {
+	subscription *Subscription
+	partition    *wire.Partition
+	// fromStart is only for the first stream to be accepted: another would repeat messages.
+	fromStart bool
+	// retainedFrom keeps the next stream from repeating, as retained, what this one has had.
+	retainedFrom uint64
 }
+
+func (s *Subscription) newListener(topic topicRef, index int, late bool) partitionReader {
+	return &listener{subscription: s, partition: topic.partition(index), fromStart: late}
+}
+
+func (l *listener) serve(ctx context.Context, accepted func()) error {
+	s := l.subscription
+	request := &wire.SubscribeRequest{
+		Partition: l.partition, Filter: s.cfg.Filter.toWire(), SkipRetained: s.cfg.SkipRetained, RetainedFrom: l.retainedFrom, FromStart: l.fromStart,
+	}
+	err := s.client.listen(ctx, request, func() {
+		l.fromStart = false
+		accepted()
+	}, func(d *Delivery) {
+		l.retainedFrom = max(l.retainedFrom, d.Offset+1)
+		s.call(ctx, d)
+	})
+	return cmp.Or(err, fmt.Errorf("%w: the broker ended the stream", ErrUnavailable))
+}
+
+// A listener holds nothing between streams.
+func (*listener) forget() {}
+func (*listener) drop()   {}
 
 func (s *Subscription) call(ctx context.Context, d *Delivery) {
 	s.calling.Lock()
@@ -127,8 +136,8 @@ func (s *Subscription) call(ctx context.Context, d *Delivery) {
 	}
 }
 
-// listen reads one stream to its end. accepted hears the partition's next offset.
-func (c *Client) listen(ctx context.Context, request *wire.SubscribeRequest, accepted func(uint64), each func(*Delivery)) error {
+// listen reads one stream to its end.
+func (c *Client) listen(ctx context.Context, request *wire.SubscribeRequest, accepted func(), each func(*Delivery)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	partition := request.GetPartition()
@@ -150,7 +159,7 @@ func (c *Client) listen(ctx context.Context, request *wire.SubscribeRequest, acc
 		case len(response.GetOffsets()) != len(response.GetMessages()):
 			return invalidf("the broker's offsets do not fit its messages")
 		case first:
-			accepted(response.GetNextOffset())
+			accepted()
 		}
 		for i, data := range response.GetMessages() {
 			m, err := decodeMessage(wire.ShortTopic(partition.GetTopic()), data)
@@ -163,7 +172,7 @@ func (c *Client) listen(ctx context.Context, request *wire.SubscribeRequest, acc
 }
 
 // Stop ends the subscription and returns at once, so the handler may call it.
-func (s *Subscription) Stop() { s.stop(nil) }
+func (s *Subscription) Stop() { s.stop() }
 
 // Close stops the subscription and waits for its handler. It returns the reason
 // if the broker had ended it.
@@ -176,17 +185,21 @@ func (s *Subscription) Close() error {
 // Done is closed once the subscription has ended.
 func (s *Subscription) Done() <-chan struct{} { return s.done }
 
-// Retained calls each with the topic's retained messages that a filter selects.
-// After an error it may have had only some.
+// Retained calls each with the retained messages that a filter selects, of a topic
+// or of those that match a pattern. After an error it may have had only some.
 func (c *Client) Retained(ctx context.Context, topic string, filter Filter, each func(*Delivery)) error {
-	name, err := topicName(topic)
+	name, err := topicOrPattern(topic)
 	if err = cmp.Or(err, filter.check()); err != nil {
 		return err
 	}
-	found, err := c.locate(ctx, name, false)
-	for index := 0; err == nil && index < len(found.GetPartitions()); index++ {
-		request := &wire.SubscribeRequest{Partition: partitionOf(found, index), Filter: filter.toWire(), OnlyRetained: true}
-		err = c.listen(ctx, request, func(uint64) {}, each)
+	found, err := c.resolve(ctx, name, false)
+	for _, t := range found.topics {
+		for index := 0; err == nil && index < t.partitions; index++ {
+			request := &wire.SubscribeRequest{Partition: t.partition(index), Filter: filter.toWire(), OnlyRetained: true}
+			if err = c.listen(ctx, request, func() {}, each); IsPattern(name) && errors.Is(err, ErrNotFound) {
+				err = nil // it has been deleted since
+			}
+		}
 	}
 	return err
 }

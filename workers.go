@@ -9,7 +9,7 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// workers handles a consumer's runs, from all of its topic's partitions. One
+// workers handles a consumer's runs, from all of its partitions. One
 // goroutine takes a run, and handles it a message at a time.
 //
 // A run is queued, then active, then ended; some are announced first (see
@@ -22,13 +22,13 @@ type workers struct {
 	cfg    ConsumerConfig
 	handlers
 	values  context.Context
-	sources []*source // by partition
 	running sync.WaitGroup
 	// abandoned has a token for each handler that has been left running.
 	abandoned chan struct{}
 
 	mu       sync.Mutex // guards the fields below, the sources and the runs
 	hasRuns  sync.Cond
+	sources  []*source
 	queue    []*run
 	active   int
 	stopping bool
@@ -71,14 +71,9 @@ type run struct {
 	nack *wire.Nack
 }
 
-func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, partitions int, h handlers) *workers {
+func startWorkers(values context.Context, client *Client, cfg ConsumerConfig, h handlers) *workers {
 	w := &workers{client: client, cfg: cfg, handlers: h, values: values, abandoned: make(chan struct{}, cfg.Concurrency)}
 	w.hasRuns.L = &w.mu
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for index := range partitions {
-		w.sources = append(w.sources, newSource(w, index))
-	}
 	for i := 0; i < cfg.Concurrency && !h.pulls(); i++ {
 		w.running.Go(w.work)
 	}
@@ -219,7 +214,7 @@ func (w *workers) note(lease context.Context, r *run, v verdict) bool {
 		r.next += v.handled
 		return true
 	case w.cfg.AtMostOnce:
-		w.client.log.Warn("a message that is delivered at most once was not handled", "topic", w.cfg.Topic, "group", w.cfg.Group,
+		w.client.log.Warn("a message that is delivered at most once was not handled", "topic", r.source.topic.name, "group", w.cfg.Group,
 			"partition", r.source.index, "offset", r.GetOffsets()[r.next+v.handled], "error", v.nack.GetReason())
 		r.next += r.running
 		return true
@@ -298,5 +293,7 @@ func (w *workers) finish(grace time.Duration) bool {
 
 // owesReports tells whether a handler's outcome is not yet durable.
 func (w *workers) owesReports() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	return slices.ContainsFunc(w.sources, (*source).owesReports)
 }

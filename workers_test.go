@@ -24,7 +24,7 @@ func runOf(offset uint64, length int) []*wire.Run {
 // slowWorker takes the given time over each message, on synctest's clock.
 func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (s *source, handled chan uint64) {
 	handled = make(chan uint64, 100)
-	w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, 1, handlers{handler: func(_ context.Context, d *Delivery) error {
+	w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: lease}, handlers{handler: func(_ context.Context, d *Delivery) error {
 		time.Sleep(each)
 		handled <- d.Offset
 		return nil
@@ -33,8 +33,9 @@ func slowWorker(t *testing.T, each time.Duration, lease time.Duration) (s *sourc
 		w.stop()
 		assert.True(t, w.finish(time.Hour))
 	})
-	w.sources[0].renew(time.Now())
-	return w.sources[0], handled
+	s = w.addSource(topicRef{}, 0)
+	s.renew(time.Now())
+	return s, handled
 }
 
 func TestARunOnItsWayDoesNotOvertakeReturnedOnes(t *testing.T) {
@@ -91,11 +92,11 @@ func TestAConsumerFullOfOutcomesAsksWhatIsDurable(t *testing.T) {
 
 func TestAPartitionThatFreezesInARecallStarvesNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: time.Minute}, 2, handlers{handler: func(context.Context, *Delivery) error {
+		w := startWorkers(t.Context(), &Client{}, ConsumerConfig{Concurrency: 1, Lease: time.Minute}, handlers{handler: func(context.Context, *Delivery) error {
 			time.Sleep(time.Second)
 			return nil
 		}})
-		healthy, frozen := w.sources[0], w.sources[1]
+		healthy, frozen := w.addSource(topicRef{}, 0), w.addSource(topicRef{}, 1)
 		healthy.renew(time.Now())
 		healthy.accept(&wire.ConsumeResponse{Runs: runOf(1, 1), ChosenAfter: 1})
 		frozen.accept(&wire.ConsumeResponse{Runs: runOf(1, 1), ChosenAfter: 1})
