@@ -99,6 +99,8 @@ func fromWire(e *wire.Error) error {
 		kind = ErrTooSlow
 	case wire.Code_CODE_CONFLICT:
 		kind = ErrConflict
+	case wire.Code_CODE_LEASE_LOST:
+		kind = ErrLeaseLost
 	}
 	return fmt.Errorf("%w: %s", kind, e.GetReason())
 }

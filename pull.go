@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// ErrLeaseLost means that a pulled [Run] is no longer the caller's: it has timed
-// out, its puller has lost its lease or closed, or it has been answered before.
+// ErrLeaseLost means that a pulled [Run] or a [Loan] is no longer the caller's: it has
+// timed out, its puller has lost its lease or closed, or it has been answered before.
 var ErrLeaseLost = errors.New("lanemq: lease lost")
 
 // Puller is a member of a group that takes messages only when it is asked to.

@@ -51,7 +51,7 @@ func (c Code) grpcCode() codes.Code {
 		return codes.ResourceExhausted
 	case Code_CODE_UNAVAILABLE:
 		return codes.Unavailable
-	case Code_CODE_DECIDED, Code_CODE_UNDECIDED:
+	case Code_CODE_DECIDED, Code_CODE_UNDECIDED, Code_CODE_LEASE_LOST:
 		return codes.FailedPrecondition
 	case Code_CODE_EXISTS, Code_CODE_DUPLICATE:
 		return codes.AlreadyExists
