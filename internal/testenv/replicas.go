@@ -118,6 +118,17 @@ func (r *Replicas) RestartPrimary() {
 	r.awaitStandbys()
 }
 
+// StallStandbys keeps later writes from the standbys, so that a promotion loses
+// them. A commit that waits for a standby hangs from then on.
+func (r *Replicas) StallStandbys() {
+	r.t.Helper()
+	for _, s := range r.standbys {
+		r.must(execSQL(r.t.Context(), &s.server, "ALTER SYSTEM SET primary_conninfo = ''"))
+		r.must(execSQL(r.t.Context(), &s.server, "SELECT pg_reload_conf()"))
+	}
+	r.await("count(*) = 0 FROM pg_stat_replication")
+}
+
 // Promote makes the first standby the primary, and the others its synchronous
 // standbys. An old primary that was not killed runs on, with no standby.
 func (r *Replicas) Promote() {

@@ -18,6 +18,7 @@ type conn struct {
 	kill       context.CancelFunc
 	host, ip   string
 	history    history
+	server     Server
 	generation int               // the pool's, when the connection joined it
 	prepared   map[string]string // names, by SQL
 	warning    *pgconn.Notice    // from the statement that is running

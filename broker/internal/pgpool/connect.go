@@ -32,8 +32,8 @@ SELECT set_config(name, wanted, false) FROM (VALUES
 ) AS s (name, wanted) WHERE current_setting(name, true) IS NOT NULL`
 
 const (
-	readOnlySQL = `SELECT current_setting('transaction_read_only')`
-	historySQL  = `SELECT system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8) FROM pg_control_system()`
+	serverSQL  = `SELECT current_setting('transaction_read_only'), pg_postmaster_start_time()`
+	historySQL = `SELECT system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8) FROM pg_control_system()`
 )
 
 // history places a server among the primaries of its cluster. It is zero where
@@ -148,7 +148,8 @@ func (p *Pool) dial(ctx context.Context, host, ip string) (*conn, error) {
 // since a primary cannot become a standby without closing its connections.
 func (p *Pool) setUp(ctx context.Context, c *conn) error {
 	writable := false
-	if err := c.query(ctx, func(row [][]byte) { writable = string(row[0]) == "off" }, readOnlySQL); err != nil {
+	err := c.query(ctx, func(row [][]byte) { writable, c.server = string(row[0]) == "off", Server(be.Uint64(row[1])) }, serverSQL)
+	if err != nil {
 		return err
 	}
 	if !writable {
@@ -162,7 +163,7 @@ func (p *Pool) setUp(ctx context.Context, c *conn) error {
 			return err
 		}
 	}
-	err := c.query(ctx, func(row [][]byte) { c.history = history{be.Uint64(row[0]), string(row[1])} }, historySQL)
+	err = c.query(ctx, func(row [][]byte) { c.history = history{be.Uint64(row[0]), string(row[1])} }, historySQL)
 	if err != nil && !anyCause(err, isRefusal) { // A managed service may withhold those functions.
 		return err
 	}

@@ -69,6 +69,27 @@ func (p *Pool) Query(ctx context.Context, use Purpose, each func(row [][]byte), 
 	return p.with(ctx, use, callTimeout, func(ctx context.Context, c *conn) error { return c.query(ctx, each, sql, args...) })
 }
 
+// Server tells one run of one server from every other: it is the microsecond at
+// which that began. Unlike a timeline, no managed service withholds it.
+type Server uint64
+
+// Statement is SQL with its arguments.
+type Statement struct {
+	SQL  string
+	Args [][]byte
+}
+
+// QueryFor is [Pool.Query] for a statement that depends on which server will run it.
+func (p *Pool) QueryFor(ctx context.Context, use Purpose, each func(row [][]byte), choose func(Server) (Statement, error)) error {
+	return p.with(ctx, use, callTimeout, func(ctx context.Context, c *conn) error {
+		statement, err := choose(c.server)
+		if err != nil {
+			return err
+		}
+		return c.query(ctx, each, statement.SQL, statement.Args...)
+	})
+}
+
 func (p *Pool) with(ctx context.Context, use Purpose, timeout time.Duration, call func(context.Context, *conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
@@ -20,7 +21,7 @@ var (
 )
 
 // Store keeps journals, checkpoints and the catalog. It is safe for concurrent
-// use. A change is durable when its call returns.
+// use. A change is durable when its call returns, unless it is [Write.Eventual].
 // After any other error than ErrConflict it may or may not have happened.
 // Every call ends by itself, within seconds, if the database does not answer.
 type Store interface {
@@ -74,7 +75,9 @@ type Write struct {
 	// Deletes removes batches, and is applied last.
 	Deletes []Range
 	// Eventual lets a transaction that has no other kind of write return before it
-	// is durable. A crash may then lose it, whole, with all later ones.
+	// is durable. A crash may then lose it, whole, with all later ones. A store that
+	// outlives such a crash fences the partition's writes and fails its reads until
+	// the next Claim, so that nobody builds on what is gone.
 	Eventual bool
 }
 
@@ -106,4 +109,9 @@ func (w *Write) Bytes() int {
 		n += len(chunk.Key) + len(chunk.Data)
 	}
 	return n
+}
+
+// AllEventual reports whether a transaction may return before it is durable.
+func AllEventual(writes []Write) bool {
+	return !slices.ContainsFunc(writes, func(w Write) bool { return !w.Eventual })
 }

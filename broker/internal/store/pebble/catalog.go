@@ -26,7 +26,7 @@ func (s *Store) Swap(_ context.Context, e catalog.Entry) (uint64, error) {
 		return 0, err
 	}
 	version := be.AppendUint64(nil, last+1)
-	err = s.commit(func(b *pebble.Batch) error {
+	err = s.commit(pebble.Sync, func(b *pebble.Batch) error {
 		return errors.Join(
 			b.Set(lastKey, version, nil), b.Set(entryKey, version, nil),
 			b.Delete(valueKey(e.Version, e.Key), nil), b.Set(valueKey(last+1, e.Key), e.Value, nil),

@@ -33,10 +33,11 @@ var be = binary.BigEndian
 
 // Store implements [store.Store].
 type Store struct {
-	db   *pebble.DB
-	lock *pebble.Lock
+	db     *pebble.DB
+	lock   *pebble.Lock
+	syncer *syncer
 
-	// mu is held from a change's check until it is on disk, which is the fence.
+	// mu is held from a change's check until it is committed, which is the fence.
 	// Pebble shows a change before it has synced it, so what is read in order
 	// to decide something is read under mu too.
 	mu     sync.Mutex
@@ -108,7 +109,12 @@ func (s *Store) Write(_ context.Context, writes []store.Write) (fenced []bool, e
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	fenced = make([]bool, len(writes))
-	return fenced, s.commit(func(b *pebble.Batch) error {
+	how := pebble.Sync
+	if store.AllEventual(writes) {
+		how = pebble.NoSync
+		defer s.syncer.schedule()
+	}
+	return fenced, s.commit(how, func(b *pebble.Batch) error {
 		for i, w := range writes {
 			epoch, err := s.epoch(w.Partition)
 			if fenced[i] = epoch != w.Epoch || epoch == 0 || epoch == dropped; err == nil && !fenced[i] {
@@ -166,7 +172,7 @@ func (s *Store) Drop(_ context.Context, partition uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.epochs, partition)
-	return s.commit(func(b *pebble.Batch) error {
+	return s.commit(pebble.Sync, func(b *pebble.Batch) error {
 		return errors.Join(
 			b.Set(partitionKey(spaceEpoch, partition), be.AppendUint64(nil, dropped), nil),
 			b.DeleteRange(partitionKey(spaceBatch, partition), partitionKey(spaceBatch, partition+1), nil),
@@ -175,12 +181,12 @@ func (s *Store) Drop(_ context.Context, partition uint64) error {
 	})
 }
 
-// commit syncs what fill puts in a batch, unless it fails.
-func (s *Store) commit(fill func(*pebble.Batch) error) error {
+// commit writes what fill puts in a batch, unless it fails.
+func (s *Store) commit(how *pebble.WriteOptions, fill func(*pebble.Batch) error) error {
 	b := s.db.NewBatch()
 	err := fill(b)
 	if err == nil {
-		err = b.Commit(pebble.Sync)
+		err = b.Commit(how)
 	}
 	return errors.Join(err, b.Close())
 }
@@ -223,6 +229,7 @@ func classify(err error) error {
 
 // Close implements [store.Store].
 func (s *Store) Close() error {
+	s.syncer.stop()
 	// Flushed data has checksums that are always believed. In the log, damage
 	// to the last write looks like a write that never finished.
 	return errors.Join(s.db.Flush(), s.db.Close(), s.lock.Close())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/lanemq/lanemq/broker/internal/pgpool"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
@@ -29,10 +30,21 @@ func (s *Store) Claim(ctx context.Context, partition, from uint64) error {
 	}
 	claimed := false
 	err := s.pool.Query(ctx, forPartitions, func([][]byte) { claimed = true }, sql, bigint(partition), bigint(from))
-	if err == nil && !claimed {
+	if err != nil {
+		return err
+	}
+	if !claimed {
 		return store.ErrConflict
 	}
-	return err
+	s.risks.forget(partition)
+	return nil
+}
+
+// read queries a partition's data, unless the server may have lost some.
+func (s *Store) read(ctx context.Context, partition uint64, each func(row [][]byte), sql string, args ...[]byte) error {
+	return s.pool.QueryFor(ctx, forPartitions, each, func(server pgpool.Server) (pgpool.Statement, error) {
+		return pgpool.Statement{SQL: sql, Args: args}, s.risks.checkRead(server, partition)
+	})
 }
 
 // readBatchesSQL steps along the index until it has enough. octet_length reads
@@ -54,7 +66,7 @@ SELECT data FROM found ORDER BY next_offset, sequence`
 // ReadBatches implements [store.Store].
 func (s *Store) ReadBatches(ctx context.Context, partition uint64, from store.Position, maxBytes int) ([][]byte, error) {
 	var batches [][]byte
-	err := s.pool.Query(ctx, forPartitions, func(row [][]byte) { batches = append(batches, bytes.Clone(row[0])) },
+	err := s.read(ctx, partition, func(row [][]byte) { batches = append(batches, bytes.Clone(row[0])) },
 		readBatchesSQL, bigint(partition), bigint(ordered(from.NextOffset)), bigint(ordered(from.Sequence)), bigint(uint64(maxBytes)))
 	if err != nil {
 		return nil, err
@@ -75,7 +87,7 @@ func (s *Store) ReadChunks(ctx context.Context, partition uint64, prefix string)
 		sql, args = from+` AND key < $3 ORDER BY key`, append(args, end)
 	}
 	var chunks []store.Chunk
-	err := s.pool.Query(ctx, forPartitions, func(row [][]byte) {
+	err := s.read(ctx, partition, func(row [][]byte) {
 		chunks = append(chunks, store.Chunk{Key: string(row[0]), Data: bytes.Clone(row[1])})
 	}, sql, args...)
 	if err != nil {

@@ -50,6 +50,7 @@ func Parse(url, schema string) (*Config, error) {
 type Store struct {
 	pool    *pgpool.Pool
 	vacuum  *pgpool.Vacuum
+	risks   risks
 	buffers sync.Pool // of *[]byte, in which a write's data is joined
 }
 
@@ -64,7 +65,7 @@ func (c *Config) Open(ctx context.Context, log *slog.Logger) (*Store, error) {
 		Sizes:      []int{forCatalog: 2, forWrites: 2, forPartitions: 4, forStatus: 1, forVacuum: 1},
 		ErrCorrupt: store.ErrCorrupt,
 	})
-	s := &Store{pool: pool, buffers: sync.Pool{New: func() any { return &[]byte{} }}}
+	s := &Store{pool: pool, risks: risks{partitions: map[uint64]risk{}}, buffers: sync.Pool{New: func() any { return &[]byte{} }}}
 	var d durability
 	err := pool.Migrate(ctx, forPartitions, pgpool.Migrations{Package: "store", Format: 1, Files: migrations})
 	if err == nil {

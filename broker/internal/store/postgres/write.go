@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lanemq/lanemq/broker/internal/pgpool"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
@@ -72,32 +73,69 @@ const (
 			WHERE (r.id IN (SELECT id FROM held)) IS TRUE
 		)) RETURNING ` + rowBytesSQL + `
 	)
-	SELECT ` + fencedSQL + `, coalesce(sum(size), 0) FROM (TABLE put UNION ALL TABLE removed UNION ALL TABLE deleted) garbage`
+	SELECT ` + fencedSQL + `, (SELECT coalesce(sum(size), 0) FROM (TABLE put UNION ALL TABLE removed UNION ALL TABLE deleted) garbage)`
+
+	// Each of those ends with its columns. With this one more, its own commit
+	// waits for the server's disk and not for the standby.
+	eventualSQL = `, set_config('synchronous_commit', 'local', true)`
 )
 
 // Write implements [store.Store].
 func (s *Store) Write(ctx context.Context, writes []store.Write) ([]bool, error) {
-	onlyBatches := !slices.ContainsFunc(writes, func(w store.Write) bool { return len(w.Chunks)+len(w.Deletes) > 0 })
-	if onlyBatches && len(writes) == 1 && len(writes[0].Batches) == 1 && writes[0].Batches[0].Data != nil {
-		return s.appendOne(ctx, &writes[0])
+	serial, eventual := s.risks.plan(writes)
+	var server pgpool.Server
+	run := func(each func(row [][]byte), build func([]store.Write) pgpool.Statement) error {
+		return s.pool.QueryFor(ctx, forWrites, each, func(chosen pgpool.Server) (pgpool.Statement, error) {
+			server = chosen
+			statement := build(s.risks.fence(server, writes))
+			if eventual {
+				statement.SQL += eventualSQL
+			}
+			return statement, nil
+		})
 	}
+	write := s.writeMany
+	if onlyBatches(writes) && len(writes) == 1 && len(writes[0].Batches) == 1 && writes[0].Batches[0].Data != nil {
+		write = appendOne
+	}
+	fenced, err := write(run, writes)
+	switch {
+	case err != nil:
+		return nil, err
+	case eventual:
+		s.risks.add(server, writes, fenced)
+	case slices.Contains(fenced, false): // or else it had nothing to commit
+		s.risks.settle(server, serial)
+	}
+	return fenced, nil
+}
 
+// runner runs the statement that build makes of a transaction's writes.
+type runner func(each func(row [][]byte), build func([]store.Write) pgpool.Statement) error
+
+func onlyBatches(writes []store.Write) bool {
+	return !slices.ContainsFunc(writes, func(w store.Write) bool { return len(w.Chunks)+len(w.Deletes) > 0 })
+}
+
+func (s *Store) writeMany(run runner, writes []store.Write) ([]bool, error) {
 	buffer := s.buffers.Get().(*[]byte)
 	defer s.buffers.Put(buffer)
-	a := newArguments(*buffer, writes)
-	*buffer = a.data
-	sql, args := appendSQL, slices.Concat(columns{a.data}, a.partitions, a.batches)
-	if !onlyBatches {
-		sql, args = writeSQL, slices.Concat(args, a.chunks, a.deletes)
-	}
 	stale := map[uint64]bool{}
 	var garbage uint64
-	err := s.pool.Query(ctx, forWrites, func(row [][]byte) {
+	err := run(func(row [][]byte) {
 		for id := range slices.Chunk(row[0], 8) {
 			stale[be.Uint64(id)] = true
 		}
 		garbage = be.Uint64(row[1])
-	}, sql, args...)
+	}, func(writes []store.Write) pgpool.Statement {
+		a := newArguments(*buffer, writes)
+		*buffer = a.data
+		args := slices.Concat(columns{a.data}, a.partitions, a.batches)
+		if onlyBatches(writes) {
+			return pgpool.Statement{SQL: appendSQL, Args: args}
+		}
+		return pgpool.Statement{SQL: writeSQL, Args: slices.Concat(args, a.chunks, a.deletes)}
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -109,14 +147,14 @@ func (s *Store) Write(ctx context.Context, writes []store.Write) ([]bool, error)
 	return fenced, nil
 }
 
-func (s *Store) appendOne(ctx context.Context, w *store.Write) ([]bool, error) {
-	b, fenced := w.Batches[0], []bool{true}
-	err := s.pool.Query(ctx, forWrites, func([][]byte) { fenced[0] = false }, appendOneSQL,
-		bigint(w.Partition), bigint(liveEpoch(w)), bigint(b.Position.NextOffset), bigint(b.Position.Sequence), b.Data)
-	if err != nil {
-		return nil, err
-	}
-	return fenced, nil
+func appendOne(run runner, _ []store.Write) ([]bool, error) {
+	fenced := []bool{true}
+	return fenced, run(func([][]byte) { fenced[0] = false }, func(writes []store.Write) pgpool.Statement {
+		w, b := &writes[0], writes[0].Batches[0]
+		return pgpool.Statement{SQL: appendOneSQL, Args: [][]byte{
+			bigint(w.Partition), bigint(liveEpoch(w)), bigint(b.Position.NextOffset), bigint(b.Position.Sequence), b.Data,
+		}}
+	})
 }
 
 // liveEpoch turns a dropped partition's epoch into one that no row has.

@@ -1,0 +1,3 @@
+package postgres
+
+const MaxNewRisks = maxNewRisks
