@@ -9,18 +9,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/lanemq/lanemq/broker/internal/cluster"
 	"github.com/lanemq/lanemq/broker/internal/rpc"
 	"github.com/lanemq/lanemq/internal/link"
-	"github.com/lanemq/lanemq/internal/wire"
 )
-
-// proxyReadyTimeout is how long a proxy's Ready waits for the broker.
-const proxyReadyTimeout = 2 * time.Second
 
 // Node is a running broker.
 type Node struct {
@@ -98,13 +93,9 @@ func startProxy(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("Config.Proxy: %w", err), listener.Close())
 	}
-	ready := func() bool {
-		ctx, cancel := context.WithTimeout(context.Background(), proxyReadyTimeout)
-		defer cancel()
-		_, err := link.Call(ctx, pool, &wire.DescribeBrokerRequest{}, wire.AdminServiceClient.DescribeBroker)
-		return err == nil
-	}
-	return &Node{addr: addr, ready: ready, close: sync.OnceValue(serve(rpc.NewProxy(pool), listener, cfg))}, nil
+	server := rpc.NewProxy(pool)
+	ready := func() bool { return server.Ready(context.Background()) }
+	return &Node{addr: addr, ready: ready, close: sync.OnceValue(serve(server, listener, cfg))}, nil
 }
 
 // serve runs the server in the background until stop.

@@ -48,6 +48,7 @@ type node interface {
 	route(ctx context.Context, target *wire.Partition) (hop, error)
 	// findChecks passes the producer group's check-backs to ask, until ctx ends.
 	findChecks(ctx context.Context, producerGroup string, ask asker) error
+	ready(ctx context.Context) bool
 	close()
 }
 
@@ -77,6 +78,7 @@ func newServer(n node) *Server {
 	s.draining, s.drain = context.WithCancel(context.Background())
 	wire.RegisterBrokerServiceServer(s.grpc, s)
 	wire.RegisterAdminServiceServer(s.grpc, n)
+	s.registerStandard()
 	return s
 }
 
