@@ -29,7 +29,7 @@ func (o *outlet) nextFrame() *frame {
 	defer p.mu.Unlock()
 	o.failure = ""
 	expected := min(len(o.queue), wire.MaxFrameMessages)
-	request := &wire.ProduceRequest{Messages: make([][]byte, 0, expected)}
+	request := &wire.ProduceRequest{Messages: make([][]byte, 0, expected), NeedsStrong: o.producer.needsStrong}
 	f := &frame{request: request, items: make([]*item, 0, expected), firstSent: time.Now()}
 
 	taken, size := 0, 0

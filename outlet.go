@@ -181,7 +181,7 @@ func (o *outlet) connect() error {
 	if err != nil {
 		return err
 	}
-	open := &wire.Open{Partition: partition, Producer: p.id[:], NeedsStrong: p.needsStrong}
+	open := &wire.Open{Partition: partition, Producer: p.id[:]}
 	if _, err := link.RoundTrip(stream, &wire.ProduceRequest{Open: open}); err != nil {
 		return err
 	}

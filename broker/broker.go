@@ -12,7 +12,9 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker/internal/cluster"
+	"github.com/lanemq/lanemq/broker/internal/route"
 	"github.com/lanemq/lanemq/broker/internal/rpc"
 	"github.com/lanemq/lanemq/internal/link"
 )
@@ -60,6 +62,7 @@ func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
 	var listener net.Listener
 	joined, err := cluster.Join(ctx, cluster.Config{
 		Stores: sources.list, Lease: sources.lease, Primaries: cfg.primaries(), Logger: cfg.Logger,
+		Defaults: cluster.Defaults(cfg.Retention, cfg.RetentionBytes),
 		Listen: func() (advertise string, err error) {
 			if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen); err != nil {
 				return "", err
@@ -74,7 +77,14 @@ func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
 		return nil, errors.Join(err, sources.close())
 	}
 	stop := serve(rpc.NewServer(joined), listener, cfg)
+	var routes sync.WaitGroup
+	routing, stopRoutes := context.WithCancel(context.Background())
+	routes.Go(func() {
+		route.Run(routing, lanemq.Config{Addrs: []string{listener.Addr().String()}, Logger: cfg.Logger}, joined.OwnRoutes)
+	})
 	return &Node{addr: listener.Addr().String(), ready: joined.Ready, close: sync.OnceValue(func() error {
+		stopRoutes()
+		routes.Wait()
 		joined.Drain()
 		return errors.Join(stop(), joined.Close(), sources.close())
 	})}, nil

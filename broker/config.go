@@ -61,7 +61,8 @@ type Config struct {
 	NodeLease time.Duration
 
 	// Retention is how long confirmed messages stay, for groups that are made
-	// later. Unconfirmed ones stay for ever. Default: 72 hours.
+	// later. Unconfirmed ones stay for ever. Default: 72 hours. Like the next, it
+	// is for the domains and topics that do not set their own.
 	Retention time.Duration
 	// RetentionBytes deletes confirmed messages sooner, oldest first, while a
 	// partition's journal is larger. Default: 10 GiB.
@@ -149,8 +150,7 @@ func (cfg Config) primaries() primary.Config {
 	return primary.Config{
 		CacheBytes: cfg.CacheBytes, LaneBytes: cfg.LaneBytes, Logger: cfg.Logger,
 		Partition: partition.Config{
-			Retention: cfg.Retention, RetentionBytes: cfg.RetentionBytes, MaxBacklog: cfg.MaxBacklog,
-			CheckAfter: cfg.CheckAfter, MaxCheckInterval: cfg.MaxCheckInterval,
+			MaxBacklog: cfg.MaxBacklog, CheckAfter: cfg.CheckAfter, MaxCheckInterval: cfg.MaxCheckInterval,
 			SegmentMessages: segmentMessages, Jitter: rand.Float64,
 		},
 	}

@@ -140,7 +140,9 @@ type ProduceRequest struct {
 	// Marks stretches of messages as halves. In order, and not overlapping.
 	Prepares []*Prepare `protobuf:"bytes,5,rep,name=prepares,proto3" json:"prepares,omitempty"`
 	// Applied after the messages; at most 16,384.
-	Decisions     []*Decision `protobuf:"bytes,6,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	Decisions []*Decision `protobuf:"bytes,6,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	// Has the messages refused unless the topic is strongly consistent and stores them.
+	NeedsStrong   bool `protobuf:"varint,7,opt,name=needs_strong,json=needsStrong,proto3" json:"needs_strong,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,13 +219,18 @@ func (x *ProduceRequest) GetDecisions() []*Decision {
 	return nil
 }
 
+func (x *ProduceRequest) GetNeedsStrong() bool {
+	if x != nil {
+		return x.NeedsStrong
+	}
+	return false
+}
+
 type Open struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Partition *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	// 16 random bytes, the same on each of this producer's streams.
-	Producer []byte `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
-	// Has messages refused unless the topic is strongly consistent and stores them.
-	NeedsStrong   bool `protobuf:"varint,3,opt,name=needs_strong,json=needsStrong,proto3" json:"needs_strong,omitempty"`
+	Producer      []byte `protobuf:"bytes,2,opt,name=producer,proto3" json:"producer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,13 +277,6 @@ func (x *Open) GetProducer() []byte {
 		return x.Producer
 	}
 	return nil
-}
-
-func (x *Open) GetNeedsStrong() bool {
-	if x != nil {
-		return x.NeedsStrong
-	}
-	return false
 }
 
 // Prepare stores one transaction's messages for this partition, all or none.
@@ -1625,18 +1625,18 @@ var File_lanemq_v1_broker_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\n" +
-	"\x16lanemq/v1/broker.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\"\xe7\x01\n" +
+	"\x16lanemq/v1/broker.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\"\x8a\x02\n" +
 	"\x0eProduceRequest\x12#\n" +
 	"\x04open\x18\x01 \x01(\v2\x0f.lanemq.v1.OpenR\x04open\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x15\n" +
 	"\x06age_ms\x18\x03 \x01(\x04R\x05ageMs\x12\x1a\n" +
 	"\bmessages\x18\x04 \x03(\fR\bmessages\x12.\n" +
 	"\bprepares\x18\x05 \x03(\v2\x12.lanemq.v1.PrepareR\bprepares\x121\n" +
-	"\tdecisions\x18\x06 \x03(\v2\x13.lanemq.v1.DecisionR\tdecisions\"y\n" +
+	"\tdecisions\x18\x06 \x03(\v2\x13.lanemq.v1.DecisionR\tdecisions\x12!\n" +
+	"\fneeds_strong\x18\a \x01(\bR\vneedsStrong\"V\n" +
 	"\x04Open\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12\x1a\n" +
-	"\bproducer\x18\x02 \x01(\fR\bproducer\x12!\n" +
-	"\fneeds_strong\x18\x03 \x01(\bR\vneedsStrong\"\x9a\x01\n" +
+	"\bproducer\x18\x02 \x01(\fR\bproducer\"\x9a\x01\n" +
 	"\aPrepare\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\rR\x05first\x12\x14\n" +

@@ -9,8 +9,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // Catalog is a node's copy of the catalog. It is safe for concurrent use, but
@@ -26,7 +29,9 @@ type Catalog struct {
 	load       map[uuid.UUID]int
 	unfinished map[string]Topic
 
-	domains map[string]Domain
+	domains    map[string]Domain
+	routes     Routes
+	generation atomic.Uint64
 
 	nodes map[uuid.UUID]Node
 	gone  map[uuid.UUID]bool
@@ -70,6 +75,8 @@ func (c *Catalog) CatchUp(ctx context.Context, upTo uint64) (topics []TopicChang
 			nodesChanged = nodesChanged || changed
 		} else if name, ok := strings.CutPrefix(e.Key, domainPrefix); ok {
 			err = c.putDomain(name, e)
+		} else if e.Key == routesKey {
+			err = c.putRoutes(e)
 		}
 		if err != nil {
 			break
@@ -87,6 +94,9 @@ func (c *Catalog) putTopic(name string, e Entry) (change TopicChange, err error)
 	}
 	change.New.Name, change.New.Version = name, e.Version
 	change.Old, c.topics[name] = c.topics[name], change.New
+	if change.Old.Exists() && !change.Old.Settings.Equal(change.New.Settings) {
+		c.generation.Add(1)
+	}
 	c.count(change.Old, -1)
 	c.count(change.New, 1)
 	if delete(c.unfinished, name); change.New.Deleting != uuid.Nil || len(change.New.Garbage) > 0 {
@@ -159,11 +169,13 @@ func (c *Catalog) Unfinished() []Topic {
 }
 
 // Topics returns those that exist, by name.
-func (c *Catalog) Topics() []Topic {
+func (c *Catalog) Topics() []Topic { return c.Matching("*") }
+
+// Matching returns those of the topics whose full names fit a pattern.
+func (c *Catalog) Matching(pattern string) (all []Topic) {
 	c.mu.RLock()
-	all := make([]Topic, 0, c.live)
-	for _, t := range c.topics {
-		if t.Exists() {
+	for name, t := range c.topics {
+		if t.Exists() && wire.MatchPattern(pattern, name) {
 			all = append(all, t)
 		}
 	}
@@ -185,6 +197,18 @@ func (c *Catalog) Node(id uuid.UUID) (Node, bool) {
 	defer c.mu.RUnlock()
 	node, ok := c.nodes[id]
 	return node, ok
+}
+
+// UsageElsewhere sums what the nodes but one last said of a domain or topic.
+func (c *Catalog) UsageElsewhere(name string, self uuid.UUID) (sum Usage) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for id, node := range c.nodes {
+		if u := node.Usage[name]; id != self {
+			sum = Usage{Messages: sum.Messages + u.Messages, Bytes: sum.Bytes + u.Bytes}
+		}
+	}
+	return sum
 }
 
 // Gone reports whether a node's lease has ended. One that is merely unknown

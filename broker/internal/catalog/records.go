@@ -107,6 +107,14 @@ type Node struct {
 	Stores []uuid.UUID `json:"stores"`
 	// Draining means that it is giving its partitions away.
 	Draining bool `json:"draining,omitempty"`
+	// Usage is its part of each quota that nodes share, by the name of the domain or topic.
+	Usage map[string]Usage `json:"usage,omitempty"`
+}
+
+// Usage is an amount of unconfirmed messages.
+type Usage struct {
+	Messages int64 `json:"messages"`
+	Bytes    int64 `json:"bytes"`
 }
 
 // Entry is the swap that renews n's lease.

@@ -1,38 +1,51 @@
 package catalog
 
 import (
-	"cmp"
+	"maps"
+	"slices"
 	"strings"
-	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const domainPrefix = "domain/"
 
-var defaults = Settings{DedupWindow: 24 * time.Hour}
-
-// Settings are a topic's or a domain's. A field that is zero is inherited.
+// Settings are a topic's or a domain's own, as the protocol has them. They must not be changed.
 type Settings struct {
-	DedupWindow time.Duration `json:"dedup_window_ns,omitempty"`
+	*wire.Settings
 }
 
-// SettingsFrom checks a client's settings.
-func SettingsFrom(s *wire.Settings) (Settings, error) {
-	ms := s.GetDedupWindowMs()
-	if ms != 0 && (ms < uint64(wire.MinDedupWindow.Milliseconds()) || ms > uint64(wire.MaxDedupWindow.Milliseconds())) {
-		return Settings{}, wire.Errorf(wire.Code_CODE_INVALID, "the dedup window is %d ms; it must be from 1 second to 30 days", ms)
+// IsZero reports whether everything is inherited.
+func (s Settings) IsZero() bool { return proto.Size(s.Settings) == 0 }
+
+// Equal reports whether the two say the same.
+func (s Settings) Equal(other Settings) bool {
+	return s.IsZero() && other.IsZero() || proto.Equal(s.Settings, other.Settings)
+}
+
+// MarshalJSON implements [encoding/json.Marshaler].
+func (s Settings) MarshalJSON() ([]byte, error) { return protojson.Marshal(s.Settings) }
+
+// UnmarshalJSON passes over a setting that only a later version knows, so that a
+// cluster can be upgraded a node at a time.
+func (s *Settings) UnmarshalJSON(data []byte) error {
+	s.Settings = &wire.Settings{}
+	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, s.Settings)
+}
+
+// inherit returns new settings, in which each of the layers overrides those before it.
+func inherit(layers ...*wire.Settings) *wire.Settings {
+	merged := &wire.Settings{}
+	for _, layer := range layers {
+		merged.Groups = slices.DeleteFunc(merged.Groups, func(inherited *wire.DeclaredGroup) bool {
+			return slices.ContainsFunc(layer.GetGroups(), func(g *wire.DeclaredGroup) bool { return g.GetName() == inherited.GetName() })
+		})
+		proto.Merge(merged, layer)
 	}
-	return Settings{DedupWindow: time.Duration(ms) * time.Millisecond}, nil
-}
-
-// Wire returns s for a client.
-func (s Settings) Wire() *wire.Settings {
-	return &wire.Settings{DedupWindowMs: uint64(s.DedupWindow.Milliseconds())}
-}
-
-func (s Settings) over(inherited Settings) Settings {
-	return Settings{DedupWindow: cmp.Or(s.DedupWindow, inherited.DedupWindow)}
+	return merged
 }
 
 // Domain is the entry of a domain, or of one of its tiers.
@@ -52,9 +65,13 @@ func (c *Catalog) putDomain(name string, e Entry) error {
 	if err == nil {
 		d.Version = e.Version
 		c.domains[name] = d
+		c.generation.Add(1)
 	}
 	return err
 }
+
+// Generation rises whenever any settings or routes have changed.
+func (c *Catalog) Generation() uint64 { return c.generation.Load() }
 
 // Domain returns a domain's entry, which is empty if it was never configured.
 func (c *Catalog) Domain(name string) Domain {
@@ -72,13 +89,31 @@ func (c *Catalog) DomainCount() int {
 	return len(c.domains)
 }
 
+// Domains names those that have settings or topics, in order.
+func (c *Catalog) Domains() []string {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	names := map[string]bool{}
+	for name, d := range c.domains {
+		if !d.Settings.IsZero() {
+			names[name] = true
+		}
+	}
+	for name, t := range c.topics {
+		if t.Exists() {
+			names[wire.DomainOf(name)] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
+
 // DomainSettings returns those that hold in a domain or tier.
-func (c *Catalog) DomainSettings(name string) Settings {
+func (c *Catalog) DomainSettings(defaults *wire.Settings, name string) *wire.Settings {
 	parent, _, _ := strings.Cut(name, "~")
-	return c.Domain(name).Settings.over(c.Domain(parent).Settings).over(defaults)
+	return inherit(defaults, c.Domain(parent).Settings.Settings, c.Domain(name).Settings.Settings)
 }
 
 // TopicSettings returns those that hold for a topic.
-func (c *Catalog) TopicSettings(t Topic) Settings {
-	return t.Settings.over(c.DomainSettings(wire.DomainOf(t.Name)))
+func (c *Catalog) TopicSettings(defaults *wire.Settings, t Topic) *wire.Settings {
+	return inherit(c.DomainSettings(defaults, wire.DomainOf(t.Name)), t.Settings.Settings)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/primary"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // roundsPerLease is how often a node renews its lease and reads the catalog.
@@ -32,7 +33,9 @@ type Config struct {
 	// and clients will reach this one.
 	Listen    func() (advertise string, err error)
 	Primaries primary.Config
-	Logger    *slog.Logger
+	// Defaults are the settings that every domain inherits.
+	Defaults *wire.Settings
+	Logger   *slog.Logger
 }
 
 // Cluster is the cluster as one node sees it. It is safe for concurrent use.
@@ -69,11 +72,15 @@ type Cluster struct {
 	unread uint64
 
 	draining atomic.Bool
+	// drained is closed once Drain has returned.
+	drained chan struct{}
 	// recheck has the next round go through every topic, and unplanned the manager.
 	recheck, unplanned atomic.Bool
 
 	mu   sync.Mutex
 	next *round
+	// changed is closed and replaced when a topic, settings or a route does.
+	changed chan struct{}
 	// nodesChanged is closed and replaced when a node comes, goes or changes.
 	nodesChanged chan struct{}
 	// known has the nodes as of then, and lastJoin is when it last gained one.
@@ -85,7 +92,7 @@ type Cluster struct {
 func Join(ctx context.Context, cfg Config) (_ *Cluster, err error) {
 	c := &Cluster{
 		cfg: cfg, wake: make(chan struct{}, 1), work: make(chan struct{}, 1), swapping: semaphore.NewWeighted(1),
-		next: &round{done: make(chan struct{})}, nodesChanged: make(chan struct{}),
+		next: &round{done: make(chan struct{})}, nodesChanged: make(chan struct{}), changed: make(chan struct{}), drained: make(chan struct{}),
 	}
 	if c.stores, err = openStores(ctx, cfg.Stores, cfg.Logger); err != nil {
 		return nil, err
@@ -134,6 +141,12 @@ func (c *Cluster) Nodes() ([]catalog.Node, <-chan struct{}) {
 	changed := c.nodesChanged
 	c.mu.Unlock()
 	return c.catalog.Nodes(), changed
+}
+
+func (c *Cluster) changes() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.changed
 }
 
 // Primaries returns this node's.

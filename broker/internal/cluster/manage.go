@@ -136,6 +136,7 @@ func (c *Cluster) handOver(ctx context.Context) error {
 // What it cannot give away in time, they take once it has closed.
 func (c *Cluster) Drain() {
 	c.draining.Store(true)
+	defer close(c.drained)
 	if c.lease == nil {
 		return
 	}

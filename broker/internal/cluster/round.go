@@ -75,6 +75,7 @@ func (c *Cluster) round(ctx context.Context, timeout time.Duration) error {
 	if c.lease == nil {
 		return c.catchUp(ctx, math.MaxUint64)
 	}
+	c.lease.node.Usage = c.primaries.Usage()
 	upTo, err := c.lease.renew(ctx, c.stores.reachable(c.cfg.Lease), c.draining.Load(), c.leaseEnded)
 	if err == nil {
 		err = c.catchUp(ctx, upTo)
@@ -94,7 +95,12 @@ func (c *Cluster) round(ctx context.Context, timeout time.Duration) error {
 }
 
 func (c *Cluster) catchUp(ctx context.Context, upTo uint64) error {
+	generation := c.catalog.Generation()
 	changes, nodesChanged, err := c.catalog.CatchUp(ctx, upTo)
+	configured := generation != c.catalog.Generation()
+	if configured {
+		c.primaries.Reconfigure()
+	}
 	for _, change := range changes {
 		c.follow(change)
 	}
@@ -106,6 +112,12 @@ func (c *Cluster) catchUp(ctx context.Context, upTo uint64) error {
 	}
 	if nodesChanged {
 		c.announceNodes()
+	}
+	if configured || nodesChanged || len(changes) > 0 {
+		c.mu.Lock()
+		close(c.changed)
+		c.changed = make(chan struct{})
+		c.mu.Unlock()
 	}
 	if nodesChanged || len(changes) > 0 {
 		c.unplanned.Store(true)

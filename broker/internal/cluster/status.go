@@ -32,7 +32,7 @@ func (c *Cluster) Describe() *wire.DescribeBrokerResponse {
 // DescribeTopic tells where a topic's partitions are.
 func (c *Cluster) DescribeTopic(t catalog.Topic) *wire.Topic {
 	described := &wire.Topic{
-		Name: t.Name, Id: t.ID(), Spread: t.Spread, Settings: t.Settings.Wire(), Effective: c.catalog.TopicSettings(t).Wire(),
+		Name: t.Name, Id: t.ID(), Spread: t.Spread, Settings: t.Settings.Settings, Effective: c.catalog.TopicSettings(c.cfg.Defaults, t),
 	}
 	for _, p := range t.Partitions {
 		placement := &wire.Placement{Store: p.Store[:]}

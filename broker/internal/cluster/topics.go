@@ -20,6 +20,8 @@ const (
 	// deleteTimeout bounds the check before a deletion. The leader lifts a mark
 	// that is twice as old, since its maker has died.
 	deleteTimeout = 5 * time.Second
+	// watchTimeout is how long a listing waits for a change.
+	watchTimeout = 10 * time.Second
 )
 
 func errDeleted(name string) *wire.Error {
@@ -49,28 +51,60 @@ func (c *Cluster) update(ctx context.Context, name string, change func(*catalog.
 }
 
 // Topic returns a topic as the catalog has it now, by its full name. With
-// create, it makes a missing one, with one partition.
+// create, it makes a missing one, with one partition, if its domain allows.
 func (c *Cluster) Topic(ctx context.Context, name string, create bool) (catalog.Topic, error) {
 	if err := c.Refresh(ctx); err != nil {
 		return catalog.Topic{}, err
 	}
-	if create {
-		return c.ensure(ctx, name, wire.Routing{Partitions: 1}, catalog.Settings{})
-	}
-	if t := c.catalog.Topic(name); t.Exists() {
+	switch t, domain := c.catalog.Topic(name), wire.DomainOf(name); {
+	case t.Exists():
 		return t, nil
+	case !create:
+		return catalog.Topic{}, errNoTopic(name)
+	case !c.catalog.DomainSettings(c.cfg.Defaults, domain).GetAutoCreate():
+		return catalog.Topic{}, wire.Errorf(wire.Code_CODE_NOT_FOUND, "%v, and domain %s makes none on first use; create it", errNoTopic(name), domain)
 	}
-	return catalog.Topic{}, errNoTopic(name)
+	return c.ensure(ctx, name, wire.Routing{Partitions: 1}, catalog.Settings{})
 }
 
-// Topics returns those that exist now, by name.
-func (c *Cluster) Topics(ctx context.Context) ([]catalog.Topic, error) {
-	err := c.Refresh(ctx)
-	return c.catalog.Topics(), err
+// Topics returns those that fit a pattern of full names now, by name, and a digest
+// of them. If that would be stale, it first waits a while for another.
+func (c *Cluster) Topics(ctx context.Context, pattern string, stale *uint64) (topics []catalog.Topic, digest uint64, _ error) {
+	// Other nodes' changes come with every round.
+	if stale == nil {
+		if err := c.Refresh(ctx); err != nil {
+			return nil, 0, err
+		}
+	}
+	patience := time.NewTimer(watchTimeout)
+	defer patience.Stop()
+	for ; ; time.Sleep(managePause) {
+		changed := c.changes()
+		topics, digest = c.catalog.Matching(pattern), 0
+		for _, t := range topics {
+			digest ^= t.ID()
+		}
+		if stale == nil || digest != *stale {
+			return topics, digest, nil
+		}
+		select {
+		case <-changed:
+		case <-patience.C:
+			return topics, digest, nil
+		case <-ctx.Done():
+			return nil, 0, context.Cause(ctx)
+		case <-c.drained:
+			return nil, 0, wire.Unavailablef("the broker is stopping")
+		}
+	}
 }
 
 // CreateTopic succeeds if the topic exists with that routing, and with those settings if any are given.
-func (c *Cluster) CreateTopic(ctx context.Context, name string, routing wire.Routing, settings catalog.Settings) error {
+func (c *Cluster) CreateTopic(ctx context.Context, name string, routing wire.Routing, asked *wire.Settings) error {
+	settings, err := checkSettings(asked, true)
+	if err != nil {
+		return err
+	}
 	if partitions := routing.Partitions; partitions < 1 || partitions > wire.MaxPartitions {
 		return wire.Errorf(wire.Code_CODE_INVALID, "a topic has from 1 to %d partitions, not %d", wire.MaxPartitions, partitions)
 	}
@@ -85,7 +119,7 @@ func (c *Cluster) CreateTopic(ctx context.Context, name string, routing wire.Rou
 		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with %d partitions, and that cannot change", name, len(t.Partitions))
 	case t.Spread != routing.Spread:
 		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with spread set to %t, and that cannot change", name, t.Spread)
-	case settings != catalog.Settings{} && settings != t.Settings:
+	case !settings.IsZero() && !settings.Equal(t.Settings):
 		return wire.Errorf(wire.Code_CODE_EXISTS, "topic %s exists with other settings; configure it to change them", name)
 	}
 	return nil
@@ -148,6 +182,9 @@ func (c *Cluster) DeleteTopic(ctx context.Context, name string, id uint64, undec
 		return err
 	}
 	if err := c.Refresh(ctx); err != nil || c.catalog.Topic(name).ID() != id {
+		return err
+	}
+	if err := c.checkUnrouted(name); err != nil {
 		return err
 	}
 	// A deletion that is bound to be refused should stop nobody.

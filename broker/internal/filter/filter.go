@@ -24,26 +24,31 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	)
 })
 
-// Filter is a compiled key pattern and expression.
+// Filter is a compiled key pattern, MQTT topic filter and expression.
 type Filter struct {
 	// parts are the pattern's text between its stars. Without a pattern there are none.
-	parts   [][]byte
+	parts [][]byte
+	// levels are the MQTT filter's, if there is one.
+	levels  []string
 	program cel.Program
 }
 
 // Compile returns nil for a filter that selects everything.
 func Compile(source *wire.Filter) (*Filter, *wire.Error) {
-	pattern, expression := source.GetKeyPattern(), source.GetExpression()
-	if pattern == "" && expression == "" {
+	pattern, mqtt, expression := source.GetKeyPattern(), source.GetMqtt(), source.GetExpression()
+	if pattern == "" && mqtt == "" && expression == "" {
 		return nil, nil
 	}
-	if size := max(len(pattern), len(expression)); size > wire.MaxFilterBytes {
+	if size := max(len(pattern), len(mqtt), len(expression)); size > wire.MaxFilterBytes {
 		return nil, wire.Errorf(wire.Code_CODE_TOO_LARGE, "the filter has %d bytes; the limit is %d", size, wire.MaxFilterBytes)
 	}
 	f := &Filter{}
 	var err error
 	if pattern != "" {
 		f.parts, err = splitPattern(pattern)
+	}
+	if err == nil && mqtt != "" {
+		f.levels, err = splitLevels(mqtt)
 	}
 	if err == nil && expression != "" {
 		f.program, err = compileExpression(expression)
@@ -97,10 +102,10 @@ func compileExpression(expression string) (cel.Program, error) {
 // as it does on a name that the metadata lacks, selects nothing. One that runs
 // out of cost has not said no, so it selects the message rather than lose it.
 func (f *Filter) Match(m *Message) bool {
-	if !f.matchKey(m.Key) {
+	if !f.MatchKey(m.Key) {
 		return false
 	}
-	if f.program == nil {
+	if f == nil || f.program == nil {
 		return true
 	}
 	value, _, err := f.program.Eval(m)
@@ -108,7 +113,25 @@ func (f *Filter) Match(m *Message) bool {
 	return cancelled || value == types.True
 }
 
-func (f *Filter) matchKey(key []byte) bool {
+// MatchKey reports whether the filter could select a message with the key.
+func (f *Filter) MatchKey(key []byte) bool {
+	return f == nil || f.matchPattern(key) && (f.levels == nil || matchLevels(f.levels, key))
+}
+
+// Prefix starts every key that the filter could select.
+func (f *Filter) Prefix() string {
+	switch {
+	case f == nil:
+		return ""
+	case f.levels != nil:
+		return literalPrefix(f.levels)
+	case f.parts != nil:
+		return string(f.parts[0])
+	}
+	return ""
+}
+
+func (f *Filter) matchPattern(key []byte) bool {
 	if len(f.parts) == 0 {
 		return true
 	}

@@ -7,13 +7,13 @@ import (
 )
 
 // Index is what a segment's lanes and retention need without its payloads:
-// each message's key, sub-key and due time, and each batch's size and time. It
+// each message's size, key, sub-key and due time, and each batch's size and time. It
 // is written once, when the segment closes. Its zero value is empty.
 //
 // After the envelope come the segment's ID and the numbers of batches and of
 // delayed messages; each batch's message count, bytes and time; each delayed
 // message's place and due time; and each message's key and sub-key, after their
-// 16-bit lengths.
+// 16-bit lengths and its 32-bit size.
 type Index struct {
 	Batches []BatchSize
 
@@ -37,15 +37,16 @@ const (
 	indexHeaderBytes = 8 + 4 + 4
 	batchSizeBytes   = 4 + 4 + 8
 	delayBytes       = 4 + 8
-	laneHeaderBytes  = 2 + 2
+	laneHeaderBytes  = 2 + 2 + 4
 )
 
-// AddLane notes the next message's key and sub-key.
-func (x *Index) AddLane(key, subKey []byte) {
+// Add notes the next message's key, sub-key and serialized size.
+func (x *Index) Add(key, subKey []byte, size int) {
 	x.starts = append(x.starts, uint32(x.lanes.Len()))
 	var lengths [laneHeaderBytes]byte
 	le.PutUint16(lengths[:], uint16(len(key)))
 	le.PutUint16(lengths[2:], uint16(len(subKey)))
+	le.PutUint32(lengths[4:], uint32(size))
 	x.lanes.Write(lengths[:])
 	x.lanes.Write(key)
 	x.lanes.Write(subKey)
@@ -72,6 +73,12 @@ func (x *Index) Lane(i int) (key, subKey string) {
 	keyBytes, subKeyBytes := laneLengths(s)
 	s = s[laneHeaderBytes:]
 	return s[:keyBytes], s[keyBytes:][:subKeyBytes]
+}
+
+// Size returns the ith message's.
+func (x *Index) Size(i int) uint32 {
+	s := x.lanes.String()[x.starts[i]:]
+	return uint32(s[4]) | uint32(s[5])<<8 | uint32(s[6])<<16 | uint32(s[7])<<24
 }
 
 func laneLengths(s string) (key, subKey int) {

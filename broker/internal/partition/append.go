@@ -24,12 +24,28 @@ type admission struct {
 	refusedKeys  map[string]bool
 	transactions map[uuid.UUID]bool
 	full, behind *wire.Error
+	// quotas are as they were before the request, which has taken so much since.
+	quotas    []Quota
+	taken     Usage
+	recounted bool
+	overQuota *wire.Error
+	// weak refuses every message, if the producer needs more than the topic gives.
+	weak     *wire.Error
+	retained []*journal.Retained
+	// unstored has the messages that are only broadcast.
+	unstored [][]byte
 }
 
 // append journals a new request, and fills in its answer.
 func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest, lookup *Lookup) {
 	a := admission{p: p, record: &journal.Append{Producer: answer}, screen: p.newScreen(lookup)}
-	a.room, a.fullest = p.room()
+	a.room, a.fullest = p.room(len(request.GetMessages()))
+	if p.cfg.HasQuota {
+		a.quotas = p.cfg.Quotas(p.Usage())
+	}
+	if request.GetNeedsStrong() {
+		a.weak = p.checkStrong("relayed messages, and others that need strong consistency")
+	}
 	if p.cfg.NodeIsFull() {
 		a.room, a.full = 0, fullf("the node is at its limit on memory for unconfirmed messages")
 	}
@@ -50,7 +66,14 @@ func (p *Partition) append(answer *journal.Producer, request *wire.ProduceReques
 		i += n
 	}
 
+	if p.cfg.Mode == wire.Mode_MODE_BROADCAST {
+		// Not journaled, so only a resend to this primary is known for one.
+		p.putProducer(answer)
+		p.broadcast(nil, 0, a.unstored)
+		return
+	}
 	p.recordAppend(a.record)
+	p.retain(a.retained)
 	a.screen.finish()
 	for _, h := range a.record.GetHalves() {
 		p.watchHalf(p.halves[storedID(h.GetTransaction())])
@@ -59,18 +82,23 @@ func (p *Partition) append(answer *journal.Producer, request *wire.ProduceReques
 }
 
 // room returns how many more messages the partition takes, and the group that
-// sets that, if there is one.
-func (p *Partition) room() (room int, fullest *group) {
-	if len(p.groups.all) == 0 {
+// sets that, if there is one. Where that is at least wanted, it may say less.
+func (p *Partition) room(wanted int) (room int, fullest *group) {
+	groups, unclaimed := &p.groups, p.tally.GetUnclaimed()
+	if len(groups.all) == 0 && !p.cfg.Transient {
 		// Its first group will owe them all.
-		room = p.cfg.MaxBacklog - int(p.nextOffset-p.groups.unclaimed)
-		for i := len(p.segments) - 1; i >= 0 && room < wire.MaxFrameMessages && p.segments[i].first >= p.groups.unclaimed; i-- {
+		room = p.cfg.MaxBacklog - int(p.nextOffset-unclaimed)
+		for i := len(p.segments) - 1; i >= 0 && room < wanted && p.segments[i].first >= unclaimed; i-- {
 			room += p.segments[i].gone.union(p.segments[i].hidden).count()
 		}
 		return room, nil
 	}
-	room = math.MaxInt
-	for _, g := range p.groups.all {
+	if room = p.cfg.MaxBacklog - groups.mostOwed; room >= wanted {
+		return room, nil
+	}
+	room, groups.mostOwed = math.MaxInt, 0
+	for _, g := range groups.all {
+		groups.mostOwed = max(groups.mostOwed, g.owed)
 		// A new group that reads far back must not stop the topic's producers.
 		if left := p.cfg.MaxBacklog - g.backlog(); g.waitsFor == 0 && !g.isSifting() && g.moving == 0 && left < room {
 			room, fullest = left, g
@@ -96,9 +124,20 @@ func (a *admission) take(first int, messages [][]byte, prepare *wire.Prepare) *w
 		answer.Duplicates, answer.Originals = append(answer.Duplicates, uint32(first)), append(answer.Originals, original)
 		return nil
 	}
-	if err := a.checkRoom(len(messages)); err != nil {
+	if a.p.cfg.Mode == wire.Mode_MODE_BROADCAST {
+		if err = a.checkOrder(); err == nil {
+			a.unstored = append(a.unstored, messages...)
+		}
 		return err
 	}
+	size := Usage{Messages: int64(len(messages))}
+	for _, message := range messages {
+		size.Bytes += int64(len(message))
+	}
+	if err := cmp.Or(a.checkRoom(len(messages)), a.checkQuotas(size), a.checkOrder()); err != nil {
+		return err
+	}
+	a.taken = a.taken.Plus(size)
 	a.admit(first, messages, prepare)
 	return nil
 }
@@ -107,12 +146,11 @@ func (a *admission) take(first int, messages [][]byte, prepare *wire.Prepare) *w
 func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error {
 	p := a.p
 	p.views = p.views[:0]
-	var refusal *wire.Error
-	size := 0
+	refusal, size := a.weak, 0
 	for _, message := range messages {
 		view, err := wire.CheckMessage(message)
 		if err == nil {
-			err = p.checkRoute(&view)
+			err = cmp.Or(p.checkRoute(&view), p.checkMode(&view))
 		}
 		if err == nil && view.Due != nil {
 			_, err = p.dueTime(view.Due)
@@ -149,6 +187,37 @@ func (a *admission) checkRoom(n int) *wire.Error {
 		slices.ContainsFunc(p.views, func(v wire.View) bool { return v.Due != nil }) {
 		return fullf("the partition would pass its limit of %d delayed messages", p.cfg.MaxBacklog)
 	}
+	for i := range p.views {
+		if err := p.checkRetained(&p.views[i], len(a.retained)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *admission) checkQuotas(size Usage) *wire.Error {
+	for i := range a.quotas {
+		err := a.quotas[i].check(a.taken, size)
+		if err != nil && !a.recounted {
+			a.p.recount()
+			a.quotas, a.recounted = a.p.cfg.Quotas(a.p.Usage()), true
+			return a.checkQuotas(size)
+		}
+		if err == nil {
+			continue
+		}
+		// Equal refusals share one error, which keeps the answer small.
+		if a.overQuota.GetReason() != err.GetReason() {
+			a.overQuota = err
+		}
+		return a.overQuota
+	}
+	return nil
+}
+
+// checkOrder is for the messages in p.views.
+func (a *admission) checkOrder() *wire.Error {
+	p := a.p
 	for i := 0; i < len(p.views) && len(a.refusedKeys) > 0; i++ {
 		if a.refusedKeys[string(p.views[i].Key)] {
 			return a.behind
@@ -163,7 +232,7 @@ func (a *admission) checkPrepare(prepare *wire.Prepare, size int) *wire.Error {
 	if err == nil && len(prepare.GetDatabase()) > 0 {
 		_, err = toID("database", prepare.GetDatabase())
 	}
-	if err = cmp.Or(err, wire.CheckName("producer group", prepare.GetProducerGroup())); err != nil {
+	if err = cmp.Or(err, wire.CheckName("producer group", prepare.GetProducerGroup()), p.checkStrong("halves")); err != nil {
 		return err
 	}
 	_, decided := p.decisions.committed[id]
@@ -197,22 +266,28 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	p.writes.open.AddMessages(messages)
 	index := p.openSegment().index
 	offset := p.nextOffset + uint64(a.record.GetCount())
+	var retained []*journal.Retained
 	for i := range p.views {
 		view := &p.views[i]
-		index.AddLane(view.Key, view.SubKey)
+		index.Add(view.Key, view.SubKey, len(messages[i]))
 		p.traffic.note(offset+uint64(i), view.Key)
-		if view.Due == nil {
-			continue
+		var due int64
+		if view.Due != nil {
+			due, _ = p.dueTime(view.Due)
 		}
-		if due, _ := p.dueTime(view.Due); due != 0 {
+		if due != 0 {
 			a.record.Delayed, a.record.Due = append(a.record.Delayed, a.record.GetCount()+uint32(i)), append(a.record.Due, due)
+		} else if view.Retain {
+			retained = append(retained, retainedAt(view, offset+uint64(i)))
 		}
 	}
 	var h *journal.Half
-	if prepare != nil {
+	if prepare == nil {
+		a.retained = append(a.retained, retained...)
+	} else {
 		h = &journal.Half{
 			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),
-			FirstOffset: offset,
+			FirstOffset: offset, Retained: retained,
 		}
 		for i := range p.views {
 			h.Lanes = append(h.Lanes, &journal.Lane{Key: string(p.views[i].Key), SubKey: string(p.views[i].SubKey)})

@@ -36,6 +36,14 @@ func (p *Partition) apply(r *journal.Record) error {
 		return p.inGroup(r.Leave.GetGroup(), func(g *group) { p.dropMember(g, r.Leave) })
 	case *journal.Record_Fail:
 		return p.inGroup(r.Fail.GetGroup(), func(g *group) { p.putFailure(g, r.Fail) })
+	case *journal.Record_Retain:
+		return p.putRetained(r.Retain)
+	case *journal.Record_Tally:
+		p.tally = r.Tally
+		return nil
+	case *journal.Record_Swap:
+		p.putRecord(r.Swap)
+		return nil
 	case *journal.Record_Confirm:
 		return p.inGroup(r.Confirm.GetGroup(), func(g *group) {
 			var offset int64
@@ -51,10 +59,12 @@ func (p *Partition) apply(r *journal.Record) error {
 
 // recordAppend is record for the latest messages of the open batch.
 func (p *Partition) recordAppend(a *journal.Append) {
-	w := &p.writes
-	mustReplay(p.applyAppend(a, w.open.Latest(int(a.GetCount()))))
+	w, s := &p.writes, p.openSegment()
+	first, messages := s.count, w.open.Latest(int(a.GetCount()))
+	mustReplay(p.applyAppend(a, messages))
 	w.open.AddRecord(&journal.Record{Kind: &journal.Record_Append{Append: a}})
 	w.wanted = true
+	p.broadcast(s, first, messages)
 }
 
 func mustReplay(err error) {
@@ -76,6 +86,7 @@ func (p *Partition) applyAppend(a *journal.Append, messages [][]byte) error {
 	first := s.count
 	s.count += len(messages)
 	p.nextOffset += uint64(len(messages))
+	p.addUsage(s, messages)
 	if only := a.GetOnlyGroup(); only != 0 {
 		return p.inGroup(only, func(g *group) {
 			for i := first; i < s.count; i++ {
@@ -108,12 +119,13 @@ func (p *Partition) fanOut(s *segment, first int, messages [][]byte) {
 		for i := first; i < s.count; i++ {
 			if !s.hidden.has(i) {
 				u.bits.set(i)
+				g.owedBytes += uint64(len(messages[i-first]))
 				n++
 			}
 		}
 		p.owe(g, u, n)
 	}
-	if p.groups.filtered.Empty() {
+	if p.groups.filtered.Len() == 0 {
 		return
 	}
 	var m filter.Message
@@ -155,5 +167,6 @@ func (p *Partition) applyDecision(d *journal.Decision) error {
 		}
 	}
 	p.saveSegment(s)
+	p.markStale(s)
 	return nil
 }

@@ -60,15 +60,23 @@ func (p *Partition) checkAttach(a *wire.Attach) *wire.Error {
 	if had != 0 && had <= p.groups.incarnation && (g == nil || g.GetId() > had) {
 		return errGroupDeleted(a.GetGroup())
 	}
+	if g == nil && a.GetMustExist() {
+		_, err := p.findGroup(a.GetGroup())
+		return err
+	}
 	return nil
 }
 
 func (p *Partition) join(g *group, id uuid.UUID, a *wire.Attach) *member {
+	p.record(&journal.Record{Kind: &journal.Record_Join{Join: &journal.Member{
+		Group: g.GetId(), Consumer: id[:], LeaseMs: a.GetLeaseMs(), Priority: a.GetPriority(),
+	}}})
 	// Only when it is new, so that an old one's reconnect undoes no later change.
 	if a.GetIncarnation() == 0 {
 		p.setPolicy(g, a.GetConfig().GetFailurePolicy())
+		p.setLimits(g, a.GetConfig().GetLimits())
 	}
-	p.record(&journal.Record{Kind: &journal.Record_Join{Join: &journal.Member{Group: g.GetId(), Consumer: id[:], LeaseMs: a.GetLeaseMs()}}})
+	p.watchIdle(g)
 	m := g.members[id]
 	p.renew(m)
 	p.watchLease(g, m)

@@ -1,6 +1,9 @@
 package partition
 
-import "math/bits"
+import (
+	"iter"
+	"math/bits"
+)
 
 // bitset grows as bits are set. Those past its end are clear.
 type bitset []uint64
@@ -65,5 +68,28 @@ func (b bitset) union(other bitset) bitset {
 func (b bitset) clearBelow(n int) {
 	for i := 0; i < len(b) && 64*i < n; i++ {
 		b[i] &= ^uint64(0) << (n - 64*i)
+	}
+}
+
+// add sets the bits that other has.
+func (b *bitset) add(other bitset) {
+	for len(*b) < len(other) {
+		*b = append(*b, 0)
+	}
+	for i, word := range other {
+		(*b)[i] |= word
+	}
+}
+
+// all yields the bits that are set, rising. One may be unset once it has been yielded.
+func (b bitset) all() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i, word := range b {
+			for ; word != 0; word &= word - 1 {
+				if !yield(64*i + bits.TrailingZeros64(word)) {
+					return
+				}
+			}
+		}
 	}
 }

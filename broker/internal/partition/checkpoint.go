@@ -24,6 +24,8 @@ func segmentKey(id uint64) string     { return StatePrefix + "1" + number(id) }
 func groupKey(id uint32) string       { return StatePrefix + "2" + number(uint64(id)) }
 func producerKey(id uuid.UUID) string { return StatePrefix + "6" + string(id[:]) }
 func halfKey(id uuid.UUID) string     { return StatePrefix + "7" + string(id[:]) }
+func retainedKey(key string) string   { return StatePrefix + "b" + key }
+func recordKey(key string) string     { return StatePrefix + "c" + key }
 func decisionsKey(id uint64) string   { return StatePrefix + "8" + number(id) }
 
 func unconfirmedKey(g *group, s *segment) string {
@@ -86,6 +88,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 		p.saveDecisions(s)
 		chunks = append(chunks, store.Chunk{Key: IndexKey(s.id), Data: s.index.Encode(s.id)})
 		p.startSegment()
+		p.markStale(s) // so that its sizes are let go
 		p.trim()
 	}
 	chunks = append(chunks, p.deletePages()...)
@@ -107,7 +110,7 @@ func (p *Partition) takeCheckpoint() (closed *segment, chunks []store.Chunk) {
 
 	head, _ := journal.EncodeChunk(&journal.Chunk{Kind: &journal.Chunk_Head{Head: &journal.Head{
 		Sequence: p.last.sequence, NextOffset: p.last.nextOffset, Checksum: p.last.checksum, Time: p.now, ChunkSum: c.sum,
-		Incarnation: p.groups.incarnation, Tally: &journal.Tally{Unclaimed: p.groups.unclaimed}, Rejoined: p.rejoined,
+		Incarnation: p.groups.incarnation, Tally: p.tally, Rejoined: p.rejoined, RecordVersion: p.records.version,
 	}}})
 	return closed, append(chunks, store.Chunk{Key: headKey, Data: head})
 }

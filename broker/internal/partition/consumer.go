@@ -37,6 +37,8 @@ type pendingRequest struct {
 
 func (c *Consumer) hasRoom() bool { return len(c.member.runs) < c.window }
 
+func (c *Consumer) standsBy() bool { return c.member.GetPriority() < c.group.top }
+
 // answer has a response sent, even if there is no run.
 func (c *Consumer) answer() {
 	c.answered = false
@@ -153,6 +155,9 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	}
 	for canSend && c.hasRoom() && g.hasRunFor(c) {
 		run := nextRun(c.runLength)
+		if !p.dropExpired(g, run) {
+			continue
+		}
 		suspect := g.isolate(run, c.batches)
 		token := m.newToken()
 		m.runs[token] = lease{run: run, since: p.now}
@@ -172,7 +177,9 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 		return nil, nil
 	}
 	c.toldStarved = canSend && g.hasRunFor(c) && g.lanes.Starved()
-	response := &wire.ConsumeResponse{Runs: runs, ChosenAfter: c.heard, Term: p.term, Incarnation: g.GetIncarnation(), Starved: c.toldStarved}
+	response := &wire.ConsumeResponse{
+		Runs: runs, ChosenAfter: c.heard, Term: p.term, Incarnation: g.GetIncarnation(), Starved: c.toldStarved, RetainedBefore: g.GetRetainedBefore(),
+	}
 	p.Acknowledge(c, response)
 	return response, nil
 }
@@ -206,7 +213,7 @@ func (c *Consumer) offer() {
 
 // hasRunFor reports whether c could be given one, if it had room.
 func (g *group) hasRunFor(c *Consumer) bool {
-	return g.awaited == 0 && !g.GetPaused() && g.lanes.Ready() && (!c.starvedOnly || g.lanes.Starved())
+	return g.awaited == 0 && !g.GetPaused() && g.lanes.Ready() && !c.standsBy() && (!c.starvedOnly || g.lanes.Starved())
 }
 
 // wakeOne wakes the consumer that has been idle longest, if a lane is ready.
@@ -215,7 +222,7 @@ func (g *group) wakeOne() {
 	for i := 0; i < len(g.idle); {
 		c := g.idle[i]
 		if !g.hasRunFor(c) {
-			if i++; c.starvedOnly {
+			if i++; c.starvedOnly || c.standsBy() {
 				continue // another may be less choosy
 			}
 			return

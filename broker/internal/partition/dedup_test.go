@@ -108,7 +108,7 @@ func (h *dedupHistory) reserved(n int) bool {
 
 func (h *dedupHistory) original(n int) (uint64, bool) {
 	o, ok := h.stored[n]
-	return o.offset, ok && h.Now()-o.at < int64(h.window)
+	return o.offset, ok && h.Now()-o.at < int64(h.cfg.DedupWindow)
 }
 
 func (h *dedupHistory) publish(t *rapid.T) {

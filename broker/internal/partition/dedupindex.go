@@ -107,7 +107,7 @@ func (p *Partition) PlanIndexing(mark window.Mark, read *Pages) (Indexing, error
 	for _, e := range entries {
 		at = journal.After(at, e)
 	}
-	return Indexing{Add: &window.Addition{From: mark, To: at, Entries: entries, Window: p.cfg.DedupWindow()}}, nil
+	return Indexing{Add: &window.Addition{From: mark, To: at, Entries: entries, Window: p.cfg.DedupWindow}}, nil
 }
 
 // entriesFrom returns the mark at from, and the entries after it up to end.

@@ -139,13 +139,13 @@ func (p *Partition) saveDedupLog() {
 func (p *Partition) nowMillis() int64 { return p.now / int64(time.Millisecond) }
 
 // expiredTime is the latest time whose entries have outlived the window.
-func (p *Partition) expiredTime() int64 { return p.nowMillis() - p.cfg.DedupWindow().Milliseconds() }
+func (p *Partition) expiredTime() int64 { return p.nowMillis() - p.cfg.DedupWindow.Milliseconds() }
 
 // noteEntries follows the addition of entries that all have one time.
 func (p *Partition) noteEntries() {
 	d := &p.dedup
 	now := d.recent[len(d.recent)-1].Time
-	if n := len(d.steps); n == 0 || now-d.steps[n-1].GetFirstTime() > p.cfg.DedupWindow().Milliseconds()/windowSteps {
+	if n := len(d.steps); n == 0 || now-d.steps[n-1].GetFirstTime() > p.cfg.DedupWindow.Milliseconds()/windowSteps {
 		d.steps = append(d.steps, &journal.DedupStep{FirstTime: now})
 	}
 	last := d.steps[len(d.steps)-1]
@@ -157,7 +157,7 @@ func (p *Partition) noteEntries() {
 // scheduleExpiry keeps a timer only while there is something to expire.
 func (p *Partition) scheduleExpiry() {
 	if d := &p.dedup; d.upkeep == nil && len(d.steps) > 0 {
-		d.upkeep = p.after(min(p.cfg.DedupWindow()/windowSteps, maxUpkeepInterval), p.expireEntries)
+		d.upkeep = p.after(min(p.cfg.DedupWindow/windowSteps, maxUpkeepInterval), p.expireEntries)
 	}
 }
 

@@ -91,14 +91,19 @@ func (p *Partition) fetchDue() *Fetch {
 // were accepted before, so no limit refuses them now.
 func (p *Partition) rejoin(messages [][]byte, onlyGroup uint32) {
 	record := &journal.Append{OnlyGroup: onlyGroup}
+	var retained []*journal.Retained
 	for i, message := range messages {
 		view, _ := wire.ViewMessage(message) // its batch has passed its checksum
-		p.openSegment().index.AddLane(view.Key, view.SubKey)
+		p.openSegment().index.Add(view.Key, view.SubKey, len(message))
+		if view.Retain && onlyGroup == 0 {
+			retained = append(retained, retainedAt(&view, p.nextOffset+uint64(record.GetCount())))
+		}
 		p.writes.open.AddMessages(messages[i : i+1])
 		if record.Count++; i == len(messages)-1 || p.writes.open.MessageBytes() >= batchBytes {
 			p.recordAppend(record)
+			p.retain(retained)
 			p.sealIfFull()
-			record = &journal.Append{OnlyGroup: onlyGroup}
+			record, retained = &journal.Append{OnlyGroup: onlyGroup}, nil
 		}
 	}
 }

@@ -68,6 +68,7 @@ func (p *Partition) putFailure(g *group, record *journal.Failure) {
 	}
 	g.failed[offset] = f
 	g.count(f, 1)
+	p.touch(g)
 	if record.GetLost() && !f.isDead() {
 		g.suspect(offset)
 	}
@@ -118,7 +119,10 @@ func (p *Partition) recordFailure(g *group, record *journal.Failure) {
 	p.record(&journal.Record{Kind: &journal.Record_Fail{Fail: record}})
 	if lanes := g.lanes; record.GetState() == journal.Failure_STATE_DEAD {
 		// Not before: after a crash, the reclaim of a later message would confirm this one.
-		p.whenDurable(func() { lanes.Remove(g.laneOf(record.GetLane()), record.GetOffset()) })
+		p.whenDurable(func() {
+			lanes.Remove(g.laneOf(record.GetLane()), record.GetOffset())
+			p.touch(g)
+		})
 	}
 	f := g.failed[record.GetOffset()]
 	if record.GetState() != journal.Failure_STATE_UNSPECIFIED || record.GetForgiven() < record.GetAttempt() {
@@ -129,6 +133,7 @@ func (p *Partition) recordFailure(g *group, record *journal.Failure) {
 	p.whenDurable(func() {
 		if g.failed[record.GetOffset()] == f {
 			g.lanes.Unblock(g.laneOf(record.GetLane()), record.GetOffset())
+			p.touch(g)
 		}
 	})
 }

@@ -36,7 +36,7 @@ func (p *Partition) feed(g *group) {
 }
 
 func (p *Partition) feedOne(g *group, offset uint64, index *journal.Index, i int) {
-	_, undecided := p.undecided[offset]
+	undecided := p.isUndecided(offset)
 	if g == p.delays.group {
 		p.delays.add(delayed{due: index.Due(i), offset: offset}, undecided)
 		return
@@ -76,22 +76,45 @@ func (p *Partition) forgetBehind(g *group) {
 	p.behind = slices.DeleteFunc(p.behind, func(other *group) bool { return other == g })
 }
 
-// feedAll also brings the estimate of memory up to date.
-func (p *Partition) feedAll() {
-	p.feed(p.delays.group)
-	for _, g := range p.groups.all {
-		p.feed(g)
+// touch has g looked at when the next write is durable.
+func (p *Partition) touch(g *group) {
+	if !g.touched {
+		g.touched, p.groups.touched = true, append(p.groups.touched, g)
 	}
-	p.estimateMemory()
 }
 
-// Memory estimates what the partition's lanes, delays, halves and failures take.
-func (p *Partition) Memory() int { return p.memory }
-
-func (p *Partition) estimateMemory() {
-	const delayedBytes, undecidedBytes = 24, 256
-	p.memory = p.delays.group.owed*delayedBytes + len(p.undecided)*undecidedBytes
-	for _, g := range p.groups.all {
-		p.memory += g.lanes.Bytes() + g.bytes
+// feedTouched also ends the groups that are past a limit, and brings the
+// estimate of memory up to date.
+func (p *Partition) feedTouched() {
+	s := &p.groups
+	kept := 0
+	// The list can grow meanwhile.
+	for i := 0; i < len(s.touched); i++ {
+		g := s.touched[i]
+		if p.enforceLimits(g); !g.deleted {
+			p.feed(g)
+		}
+		p.estimateMemory(g)
+		if g.touched = !g.deleted && g.fed < g.owesTo; g.touched {
+			s.touched[kept] = g
+			kept++
+		}
 	}
+	clear(s.touched[kept:])
+	s.touched = s.touched[:kept]
+}
+
+// Memory estimates what the partition's lanes, delays, halves, failures,
+// retained messages and records take.
+func (p *Partition) Memory() int {
+	const delayedBytes, undecidedBytes = 24, 256
+	return p.groups.memory + p.delays.group.owed*delayedBytes + len(p.undecided)*undecidedBytes + p.retained.bytes + p.records.bytes
+}
+
+func (p *Partition) estimateMemory(g *group) {
+	p.groups.memory -= g.memory
+	if g.memory = 0; !g.deleted {
+		g.memory = g.lanes.Bytes() + g.bytes
+	}
+	p.groups.memory += g.memory
 }

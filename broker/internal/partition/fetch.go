@@ -44,7 +44,7 @@ func (p *Partition) NextFetch() (f *Fetch) {
 }
 
 func (p *Partition) fetchFor(g *group) (f *Fetch) {
-	if g.wantsFetch = false; p.groups.byID(g.GetId()) != g {
+	if g.wantsFetch = false; g.deleted {
 		return nil
 	}
 	if f = p.fetchRedriven(g); f == nil {

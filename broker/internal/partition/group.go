@@ -21,7 +21,14 @@ type group struct {
 	*journal.Group
 	filter *filter.Filter
 	// owed counts its bits. Those of dead messages stay set, which keeps them stored.
-	owed       int
+	owed int
+	// owedBytes is at least their size, if the group has a limit on that.
+	owedBytes uint64
+	// priorities counts the members by theirs, and top is the highest.
+	priorities map[int32]int
+	top        int32
+	idleTimer  *timer
+	deleted    bool
 	members    map[uuid.UUID]*member
 	pausedKeys map[string]bool
 	// occupied counts, by key, the leases that have a key and no run.
@@ -37,6 +44,11 @@ type group struct {
 	// fed is the offset up to which the lanes are complete, and waitsFor the
 	// segment, if not 0, whose index they need in order to go on.
 	fed, waitsFor uint64
+	// owesTo is above every offset that it owes.
+	owesTo uint64
+	// touched means that it is in that list, and memory is its part of the partition's.
+	touched bool
+	memory  int
 	// sifted is what SiftFrom was in the last durable write.
 	sifted     uint64
 	wantsFetch bool
@@ -52,7 +64,7 @@ type group struct {
 }
 
 func newGroup(record *journal.Group) *group {
-	return &group{Group: record, lanes: ordering.New(), members: map[uuid.UUID]*member{}, occupied: map[string]int{}}
+	return &group{Group: record, lanes: ordering.New(), members: map[uuid.UUID]*member{}, occupied: map[string]int{}, priorities: map[int32]int{}}
 }
 
 func (g *group) backlog() int { return g.owed - g.dead }
@@ -78,8 +90,11 @@ type groups struct {
 	filtered   filter.Index[*group]
 	// incarnation is the latest that any has had.
 	incarnation uint32
-	// unclaimed is the offset from which messages wait for a group while there is none.
-	unclaimed uint64
+	// mostOwed is at least what any owes, and touched has those that the next write's
+	// end must look at. So a group that a message skips costs it nothing.
+	mostOwed int
+	touched  []*group
+	memory   int
 }
 
 func (s *groups) byID(id uint32) *group {
@@ -100,12 +115,13 @@ func (s *groups) add(g *group) {
 }
 
 func (s *groups) remove(gone *group) {
-	all := s.all
-	*s = groups{byName: map[string]*group{}, incarnation: s.incarnation, unclaimed: s.unclaimed}
-	for _, g := range all {
-		if g != gone {
-			s.add(g)
-		}
+	isGone := func(g *group) bool { return g == gone }
+	s.all = slices.DeleteFunc(s.all, isGone)
+	delete(s.byName, gone.GetName())
+	if gone.deleted = true; gone.filter == nil {
+		s.unfiltered = slices.DeleteFunc(s.unfiltered, isGone)
+	} else {
+		s.filtered.Remove(gone.filter, gone)
 	}
 }
 
@@ -161,7 +177,8 @@ func (p *Partition) applyDeleteGroup(g *group) {
 	}
 	p.checkpoint.drop(groupKey(g.GetId()))
 	p.groups.remove(g)
-	p.groups.unclaimed = p.nextOffset
+	p.touch(g)
+	p.tally = p.changedTally(func(t *journal.Tally) { t.Unclaimed = p.nextOffset })
 }
 
 func (p *Partition) setKeyPaused(g *group, record *journal.PausedKey, paused bool) {

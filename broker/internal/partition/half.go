@@ -50,6 +50,11 @@ func (p *Partition) watchHalf(h *half) {
 	p.scheduleCheck(h, p.cfg.CheckAfter)
 }
 
+func (p *Partition) isUndecided(offset uint64) bool {
+	_, undecided := p.undecided[offset]
+	return undecided
+}
+
 func (p *Partition) countUndecided(h *journal.Half, sign int) {
 	if s := p.segmentOf(h.GetFirstOffset()); s != nil {
 		s.undecided, s.trimmed = s.undecided+sign*len(h.GetLanes()), false
@@ -152,6 +157,7 @@ func (p *Partition) decideHalf(h *half, commit bool) {
 	p.record(&journal.Record{Kind: &journal.Record_Decide{Decide: &journal.Decision{Transaction: h.GetTransaction(), Commit: commit}}})
 	if commit {
 		p.rememberHalf(h.Half)
+		p.retain(h.GetRetained())
 	}
 	p.writes.decided = append(p.writes.decided, decidedHalf{Half: h.Half, commit: commit})
 }
@@ -163,8 +169,9 @@ func (p *Partition) releaseHalf(h decidedHalf) {
 		offset := h.GetFirstOffset() + uint64(i)
 		delete(p.undecided, offset)
 		p.delays.decide(offset, h.commit)
+		p.releaseBroadcasts(lane.GetKey(), offset, h.commit)
 		for _, g := range p.groups.all {
-			if h.commit {
+			if p.touch(g); h.commit {
 				g.lanes.Unblock(g.laneOf(lane), offset)
 			} else {
 				g.lanes.Remove(g.laneOf(lane), offset)

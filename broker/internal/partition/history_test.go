@@ -196,9 +196,10 @@ func (h *history) checkReload(t *rapid.T) {
 	h.settle()
 	loaded, err := h.load()
 	require.NoError(t, err)
-	want := h.Status()
-	want.InDoubt = 0
-	require.True(t, proto.Equal(want, loaded.Status()), "running: %v\nloaded: %v", want, loaded.Status())
+	want, got := h.Status(), loaded.Status()
+	// Neither is known before the start: timers tell one, and the indexes the other.
+	want.InDoubt, want.UnconfirmedBytes = 0, got.GetUnconfirmedBytes()
+	require.True(t, proto.Equal(want, got), "running: %v\nloaded: %v", want, got)
 	require.Equal(t, h.storedBytes(), want.GetJournalBytes())
 }
 

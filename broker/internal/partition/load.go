@@ -16,7 +16,8 @@ import (
 
 // Restore begins to load a partition, from the chunks whose keys have
 // StatePrefix, in key order. A new partition has none. The caller then replays
-// every batch from ReplayFrom on, calls Start, and provides each wanted index.
+// every batch from ReplayFrom on, calls Start, provides each wanted index, and
+// calls Configure.
 func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, error) {
 	p := &Partition{
 		id: id, epoch: epoch, cfg: cfg, term: epoch<<32 + uint64(cfg.Jitter()*(1<<32)),
@@ -28,6 +29,7 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 		delays:     delays{group: newGroup(&journal.Group{}), undecided: map[uint64]int64{}},
 		checkpoint: checkpoint{changed: map[string]func() *journal.Chunk{}, stored: map[string]uint64{}},
 		undecided:  map[uint64]struct{}{},
+		broadcasts: broadcasts{holding: map[*Subscriber]bool{}},
 		due:        map[string]*list.List{},
 	}
 	var head *journal.Head
@@ -53,7 +55,8 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 	clear(p.checkpoint.changed)
 	p.last = position{sequence: head.GetSequence(), nextOffset: head.GetNextOffset(), checksum: head.GetChecksum()}
 	p.nextOffset, p.now = head.GetNextOffset(), head.GetTime()
-	p.groups.incarnation, p.groups.unclaimed, p.rejoined = head.GetIncarnation(), head.GetTally().GetUnclaimed(), head.GetRejoined()
+	p.groups.incarnation, p.records.version = head.GetIncarnation(), head.GetRecordVersion()
+	p.tally, p.rejoined = head.GetTally(), head.GetRejoined()
 	p.startSegment()
 	return p, nil
 }
@@ -65,7 +68,7 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 		p.segments = append(p.segments, &segment{
 			id: s.GetId(), first: s.GetFirstOffset(), count: int(s.GetCount()), bytes: s.GetBytes(),
 			lastSequence: s.GetLastSequence(), lastTime: s.GetLastTime(), gone: s.GetGone(), deleted: s.GetDeleted(),
-			hidden: s.GetHidden(),
+			hidden: s.GetHidden(), messageBytes: s.GetMessageBytes(),
 		})
 		p.bytes += s.GetBytes()
 	case *journal.Chunk_Group:
@@ -88,6 +91,10 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 		return p.inGroup(c.Failure.GetGroup(), func(g *group) { p.putFailure(g, c.Failure) })
 	case *journal.Chunk_PausedKey:
 		return p.inGroup(c.PausedKey.GetGroup(), func(g *group) { p.setKeyPaused(g, c.PausedKey, true) })
+	case *journal.Chunk_Retained:
+		return p.putRetained(c.Retained)
+	case *journal.Chunk_Swap:
+		p.putRecord(c.Swap)
 	case *journal.Chunk_Producer:
 		p.putProducer(c.Producer)
 	case *journal.Chunk_Half:
@@ -124,7 +131,7 @@ func (p *Partition) Replay(b *journal.Batch) error {
 		if refusal != nil {
 			return journal.Corruptf("message %d: %v", offset, refusal)
 		}
-		p.openSegment().index.AddLane(view.Key, view.SubKey)
+		p.openSegment().index.Add(view.Key, view.SubKey, len(b.Message(offset)))
 	}
 	excess := false
 	for _, r := range records {
@@ -166,9 +173,16 @@ func (p *Partition) Start(now int64) {
 			p.watchFailure(g, g.failed[offset])
 		}
 		p.resumeSifting(g, g.Group)
+		p.watchIdle(g)
+		p.measureGroup(g)
 	}
-	p.feedAll()
+	p.recountAll()
+	p.feedTouched()
 	p.scheduleUpkeep()
+	p.expire()
+	if p.epoch == 1 {
+		p.collectEarly()
+	}
 }
 
 func sortedIDs[V any](m map[uuid.UUID]V) []uuid.UUID {

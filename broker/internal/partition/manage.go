@@ -12,7 +12,7 @@ import (
 
 // Past these, a command is refused as full.
 const (
-	maxGroups     = 10_000
+	maxGroups     = 100_000
 	maxPausedKeys = 10_000
 )
 
@@ -23,6 +23,7 @@ func (p *Partition) Manage(request *wire.ManageGroupRequest, from uint64) (uint6
 		g, err := p.ensureGroup(request.GetGroup(), cfg, from)
 		if err == nil {
 			p.setPolicy(g, cfg.GetFailurePolicy())
+			p.setLimits(g, cfg.GetLimits())
 		}
 		return 0, err
 	}
@@ -32,7 +33,7 @@ func (p *Partition) Manage(request *wire.ManageGroupRequest, from uint64) (uint6
 	}
 	switch command := request.GetCommand().(type) {
 	case *wire.ManageGroupRequest_SetFailurePolicy:
-		if err = checkPolicy(command.SetFailurePolicy); err == nil {
+		if err = cmp.Or(checkPolicy(command.SetFailurePolicy), p.checkUndeclared(g, command.SetFailurePolicy)); err == nil {
 			p.setPolicy(g, command.SetFailurePolicy)
 		}
 		return 0, err
@@ -43,7 +44,10 @@ func (p *Partition) Manage(request *wire.ManageGroupRequest, from uint64) (uint6
 	case *wire.ManageGroupRequest_Resolve:
 		return p.resolve(g, command.Resolve)
 	case *wire.ManageGroupRequest_Delete:
-		return p.deleteGroup(g), nil
+		if p.declared(g.GetName()) != nil {
+			return 0, invalidf("group %s is declared, or is a route's; remove that first", g.GetName())
+		}
+		return p.deleteGroup(g, errGroupDeleted(g.GetName())), nil
 	}
 	return 0, invalidf("the request has no command that this broker knows")
 }
@@ -60,18 +64,22 @@ func (p *Partition) ensureGroup(name string, cfg *wire.GroupConfig, from uint64)
 	if err := cmp.Or(wire.CheckName("group", name), checkPolicy(cfg.GetFailurePolicy())); err != nil {
 		return nil, err
 	}
-	asked := &wire.Filter{KeyPattern: cfg.GetFilter().GetKeyPattern(), Expression: cfg.GetFilter().GetExpression()}
+	asked := plainFilter(cfg.GetFilter())
+	if d := p.declared(name); d != nil && proto.Size(asked) == 0 {
+		asked = plainFilter(d.GetConfig().GetFilter()) // its consumers need not repeat it
+	}
 	if g := p.groups.byName[name]; g != nil {
 		switch has := g.GetConfig().GetFilter(); {
 		case !proto.Equal(has, asked):
-			return nil, wire.Errorf(wire.Code_CODE_EXISTS, "group %s has another filter, which cannot change: key pattern %q, expression %q",
-				name, has.GetKeyPattern(), has.GetExpression())
+			return nil, wire.Errorf(wire.Code_CODE_EXISTS, "group %s has another filter, which cannot change: key pattern %q, MQTT %q, expression %q",
+				name, has.GetKeyPattern(), has.GetMqtt(), has.GetExpression())
 		case cfg.GetStrict() && !g.GetConfig().GetStrict():
 			return nil, wire.Errorf(wire.Code_CODE_EXISTS, "group %s is not strict, and that cannot change", name)
 		}
 		return g, nil
 	}
-	switch _, err := filter.Compile(asked); {
+	_, err := filter.Compile(asked)
+	switch err = cmp.Or(err, p.checkNewGroup(name)); {
 	case err != nil:
 		return nil, err
 	case cfg.GetStrict() && p.cfg.Routing.Spread:
@@ -80,7 +88,22 @@ func (p *Partition) ensureGroup(name string, cfg *wire.GroupConfig, from uint64)
 		return nil, fullf("the topic has its limit of %d groups", maxGroups)
 	}
 	stored := &wire.GroupConfig{Strict: cfg.GetStrict(), Filter: asked, FailurePolicy: changedPolicy(defaultPolicy(), cfg.GetFailurePolicy())}
-	return p.move(&journal.Group{Id: p.groups.incarnation + 1, Name: name, Config: stored}, from), nil
+	record := &journal.Group{Id: p.groups.incarnation + 1, Name: name, Config: stored}
+	if _, latest := cfg.GetStart().GetKind().(*wire.Position_Latest); latest && !cfg.GetSkipRetained() && p.retained.len() > 0 {
+		record.RetainedBefore = from
+	}
+	return p.move(record, from), nil
+}
+
+// CheckGroupConfig refuses what no topic would make a group with.
+func CheckGroupConfig(cfg *wire.GroupConfig) *wire.Error {
+	_, err := filter.Compile(cfg.GetFilter())
+	return cmp.Or(err, checkPolicy(cfg.GetFailurePolicy()))
+}
+
+// plainFilter is never nil, and has no fields that this version does not know.
+func plainFilter(f *wire.Filter) *wire.Filter {
+	return &wire.Filter{KeyPattern: f.GetKeyPattern(), Mqtt: f.GetMqtt(), Expression: f.GetExpression()}
 }
 
 func (g *group) copyRecord() *journal.Group { return proto.CloneOf(g.Group) }
@@ -94,8 +117,18 @@ func (p *Partition) changeGroup(g *group, change func(*journal.Group)) *journal.
 	return record
 }
 
+// setPolicy changes no field that is declared.
 func (p *Partition) setPolicy(g *group, change *wire.FailurePolicy) {
-	p.changeGroup(g, func(record *journal.Group) { record.Config.FailurePolicy = changedPolicy(g.policy(), change) })
+	policy := changedPolicy(changedPolicy(g.policy(), change), p.declared(g.GetName()).GetConfig().GetFailurePolicy())
+	p.changeGroup(g, func(record *journal.Group) { record.Config.FailurePolicy = policy })
+}
+
+func (p *Partition) checkUndeclared(g *group, change *wire.FailurePolicy) *wire.Error {
+	asked := changedPolicy(g.policy(), change)
+	if !proto.Equal(asked, changedPolicy(asked, p.declared(g.GetName()).GetConfig().GetFailurePolicy())) {
+		return invalidf("that part of group %s's failure policy is declared; change it in the settings", g.GetName())
+	}
+	return nil
 }
 
 func (p *Partition) pause(g *group, command *wire.Pause) *wire.Error {
@@ -122,11 +155,12 @@ func errGroupDeleted(name string) *wire.Error {
 	return wire.Errorf(wire.Code_CODE_NOT_FOUND, "group %s has been deleted", name)
 }
 
-func (p *Partition) deleteGroup(g *group) (dropped uint64) {
+func (p *Partition) deleteGroup(g *group, reason *wire.Error) (dropped uint64) {
 	g.awaited++ // for good
 	for _, id := range sortedIDs(g.members) {
-		p.removeMember(g, g.members[id], errGroupDeleted(g.GetName()))
+		p.removeMember(g, g.members[id], reason)
 	}
+	p.timers.cancel(g.idleTimer)
 	dropped = uint64(g.owed)
 	p.forgetBehind(g)
 	p.recordConfirms()

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -84,6 +85,7 @@ func (m *member) lease() time.Duration { return time.Duration(m.GetLeaseMs()) * 
 func (p *Partition) putMember(g *group, record *journal.Member) {
 	id := storedID(record.GetConsumer())
 	g.members[id] = &member{Member: record, runs: map[uint64]lease{}}
+	g.rank(record.GetPriority(), 1)
 	p.checkpoint.put(memberKey(g, id), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Member{Member: record}}
 	})
@@ -92,7 +94,19 @@ func (p *Partition) putMember(g *group, record *journal.Member) {
 func (p *Partition) dropMember(g *group, record *journal.Member) {
 	id := storedID(record.GetConsumer())
 	delete(g.members, id)
+	g.rank(record.GetPriority(), -1)
 	p.checkpoint.drop(memberKey(g, id))
+}
+
+// rank counts n more members of a priority, or -n fewer.
+func (g *group) rank(priority int32, n int) {
+	if g.priorities[priority] += n; g.priorities[priority] == 0 {
+		delete(g.priorities, priority)
+	}
+	g.top = math.MinInt32
+	for other := range g.priorities {
+		g.top = max(g.top, other)
+	}
 }
 
 // awaitMember gives a member from before the start one lease to come back in.
@@ -123,6 +137,7 @@ func (p *Partition) removeMember(g *group, m *member, reason *wire.Error) {
 	p.timers.cancel(m.timer)
 	p.resetMember(g, m, reason)
 	p.record(&journal.Record{Kind: &journal.Record_Leave{Leave: m.Member}})
+	p.startIdle(g)
 	g.wakeOne()
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -17,11 +18,10 @@ type Config struct {
 	// Index is its place in its topic's Routing, which says what keys it takes.
 	Index   int
 	Routing wire.Routing
-	// DedupWindow may change from call to call.
-	DedupWindow func() time.Duration
-	// Retention and RetentionBytes say how long confirmed messages stay.
-	Retention      time.Duration
-	RetentionBytes int64
+	// Settings are those to start with; see Configure.
+	Settings
+	// Quotas returns those that the partition counts towards, given its own part.
+	Quotas func(own Usage) []Quota
 	// MaxBacklog refuses messages while a group owes this many.
 	MaxBacklog int
 	// NodeIsFull refuses messages while the node is at its limit on Memory.
@@ -66,7 +66,11 @@ type Partition struct {
 	dedup      dedupLog
 	groups     groups
 	delays     delays
-	rejoined   uint64 // how many offsets are copies of earlier messages
+	retained   retained
+	records    records
+	// tally is replaced whole, and never changed.
+	tally    *journal.Tally
+	rejoined uint64 // how many offsets are copies of earlier messages
 
 	checkpoint checkpoint
 	writes     writes
@@ -80,12 +84,15 @@ type Partition struct {
 	inDoubt  int
 	// behind has the groups whose lanes wait for a segment's index, and
 	// untrimmed the segments whose retention does.
-	behind    []*group
-	untrimmed []*segment
-	fetches   fetches
-	traffic   traffic
-	memory    int
-	views     []wire.View // scratch space for Produce
+	behind     []*group
+	untrimmed  []*segment
+	fetches    fetches
+	traffic    traffic
+	usage      usage
+	expiry     expiry
+	broadcasts broadcasts
+	upkeep     *timer
+	views      []wire.View // scratch space for Produce
 }
 
 // position is where a journal ends.

@@ -40,3 +40,8 @@ func changedPolicy(old, change *wire.FailurePolicy) *wire.FailurePolicy {
 		OnLimit:      cmp.Or(change.GetOnLimit(), old.GetOnLimit()),
 	}
 }
+
+// boundedMillis takes a longer time than any that matters as the longest.
+func boundedMillis(n uint64) time.Duration {
+	return time.Duration(min(n, uint64(wire.MaxDuration.Milliseconds()))) * time.Millisecond
+}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
@@ -19,11 +20,12 @@ const (
 )
 
 func (p *Partition) scheduleUpkeep() {
-	p.after(min(max(p.cfg.Retention/retentionSteps, minUpkeepInterval), maxUpkeepInterval), p.upkeep)
+	p.timers.cancel(p.upkeep)
+	p.upkeep = p.after(min(max(p.cfg.Retention/retentionSteps, minUpkeepInterval), maxUpkeepInterval), p.keepUp)
 }
 
-// upkeep frees what time has made needless.
-func (p *Partition) upkeep() {
+// keepUp frees what time has made needless.
+func (p *Partition) keepUp() {
 	p.scheduleUpkeep()
 	p.forgetProducers()
 	p.forgetDecisions()
@@ -42,11 +44,15 @@ func (p *Partition) trim() (owed []*segment) {
 	open, deleted := p.openSegment(), map[*segment]bool{}
 	for _, s := range p.segments {
 		expired := p.now-s.lastTime >= int64(p.cfg.Retention)
-		waits := len(p.groups.all) == 0 && s.end() > p.groups.unclaimed // for the first group
-		if s == open || waits || p.writes.deleting >= deleteBytes || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
+		if s == open || p.waitsForGroup(s) || p.writes.deleting >= deleteBytes || !expired && p.bytes <= uint64(p.cfg.RetentionBytes) {
 			break
 		}
-		if len(s.owed) == 0 && s.undecided == 0 {
+		if len(s.owed) == 0 && s.undecided == 0 && s.pinned.count() == 0 {
+			p.recountSegment(s)
+			// Were the topic to stop being transient, they must not count as waiting.
+			if s.end() > p.tally.GetUnclaimed() {
+				p.tally = p.changedTally(func(t *journal.Tally) { t.Unclaimed = s.end() })
+			}
 			p.deleteBatches(s.bytes, store.Position{NextOffset: s.first, Sequence: s.id},
 				store.Position{NextOffset: s.end(), Sequence: s.lastSequence + 1})
 			p.checkpoint.drop(segmentKey(s.id))
@@ -85,10 +91,10 @@ func (p *Partition) trimAround(s *segment) {
 	}
 }
 
-// needsAny reports whether any of some messages of s is unconfirmed or undecided.
+// needsAny reports whether any of some messages of s is unconfirmed, undecided or retained.
 func (p *Partition) needsAny(s *segment, from, to int) bool {
 	for i := from; i < to && s.undecided > 0; i++ {
-		if _, undecided := p.undecided[s.first+uint64(i)]; undecided {
+		if p.isUndecided(s.first + uint64(i)) {
 			return true
 		}
 	}
@@ -97,7 +103,7 @@ func (p *Partition) needsAny(s *segment, from, to int) bool {
 			return true
 		}
 	}
-	return false
+	return s.pinned.anyIn(from, to)
 }
 
 // deleteBatches has the batches deleted together with the next checkpoint. That

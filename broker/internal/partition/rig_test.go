@@ -35,18 +35,17 @@ type rig struct {
 	// stored, if set, hears of each batch that reaches the disk.
 	stored   func(*journal.Batch)
 	fetching *partition.Fetch
-	// ids is the dedup store, and window its setting.
-	ids    idStore
-	window time.Duration
+	// ids is the dedup store.
+	ids idStore
 }
 
 func newRig(t require.TestingT, change func(*partition.Config)) *rig {
 	r := &rig{t: t, chunks: map[string][]byte{}, cfg: partition.Config{
-		Retention: 72 * time.Hour, RetentionBytes: 1 << 30, MaxBacklog: 1 << 20, SegmentMessages: 1 << 14,
+		Settings:   partition.Settings{DedupWindow: time.Hour, Retention: 72 * time.Hour, RetentionBytes: 1 << 30},
+		MaxBacklog: 1 << 20, SegmentMessages: 1 << 14,
 		CheckAfter: time.Second, MaxCheckInterval: time.Minute, Jitter: func() float64 { return 0 },
 		NodeIsFull: func() bool { return false },
 	}}
-	r.window, r.cfg.DedupWindow = time.Hour, func() time.Duration { return r.window }
 	if change != nil {
 		change(&r.cfg)
 	}
@@ -114,6 +113,12 @@ func (r *rig) restart() {
 	r.epoch++
 	p.Start(now)
 	r.provideIndexes()
+	r.configure(func(*partition.Settings) {})
+}
+
+func (r *rig) configure(change func(*partition.Settings)) {
+	change(&r.cfg.Settings)
+	require.NoError(r.t, r.Configure(r.cfg.Settings))
 }
 
 func (r *rig) provideIndex() bool {

@@ -6,6 +6,8 @@ import (
 	"sort"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
 	"github.com/lanemq/lanemq/ordering"
@@ -48,8 +50,8 @@ func (p *Partition) OffsetAt(position *wire.Position, segment uint64, index *jou
 //
 // That is every message from there on, and two kinds from before it: the dead,
 // which only an operator's drop gives up, and undecided halves, which are yet to
-// happen.
-func (p *Partition) owedFrom(g *group, from uint64) map[*segment]bitset {
+// happen. A new group may also ask for the retained messages.
+func (p *Partition) owedFrom(g *group, from uint64, retained bool) map[*segment]bitset {
 	owed := map[*segment]bitset{}
 	for _, s := range p.segments {
 		if s.end() > from {
@@ -70,6 +72,11 @@ func (p *Partition) owedFrom(g *group, from uint64) map[*segment]bitset {
 			keep(offset, true)
 		}
 	}
+	if retained {
+		for _, offset := range p.retained.matching(g.filter) {
+			keep(offset, false)
+		}
+	}
 	for _, h := range p.halves {
 		for i := range h.GetLanes() {
 			keep(h.GetFirstOffset()+uint64(i), false)
@@ -80,7 +87,7 @@ func (p *Partition) owedFrom(g *group, from uint64) map[*segment]bitset {
 
 // moveGroup changes the journaled state for a group that is new, or seeks.
 func (p *Partition) moveGroup(g *group, from uint64) {
-	owed := p.owedFrom(g, from)
+	owed := p.owedFrom(g, from, g.GetRetainedBefore() > 0)
 	for _, s := range p.segments {
 		p.setOwed(g, s, owed[s])
 	}
@@ -97,7 +104,7 @@ func (p *Partition) moveGroup(g *group, from uint64) {
 // handlers may be running, so no new run starts until they have ended.
 func (p *Partition) move(record *journal.Group, from uint64) *group {
 	record.Incarnation, record.SiftFrom, record.SiftTo = p.groups.incarnation+1, 0, 0
-	if f := record.GetConfig().GetFilter(); f.GetKeyPattern() != "" || f.GetExpression() != "" {
+	if proto.Size(record.GetConfig().GetFilter()) > 0 {
 		record.SiftTo = p.nextOffset
 	}
 	p.recordConfirms()
@@ -122,18 +129,25 @@ func (p *Partition) move(record *journal.Group, from uint64) *group {
 	p.whenDurable(func() {
 		g.awaited, g.moving = g.awaited-1, g.moving-1
 		p.resumeSifting(g, record)
+		p.touch(g)
+		p.sweepFrom(from)
 	})
+	if p.measureGroup(g); len(p.groups.all) == 1 {
+		p.recountAll() // nothing waits for a first group now
+	} else if g.owed > 0 {
+		p.recount()
+	}
 	return g
 }
 
 // seek returns how many unconfirmed messages it passes over.
 func (p *Partition) seek(g *group, from uint64) (dropped uint64) {
-	owed := p.owedFrom(g, from)
+	owed := p.owedFrom(g, from, false)
 	for _, s := range p.segments {
 		dropped += uint64(s.owedBy(g).union(owed[s]).count() - owed[s].count())
 	}
 	record := g.copyRecord()
-	record.Dropped += dropped
+	record.Dropped, record.RetainedBefore = record.GetDropped()+dropped, 0
 	p.move(record, from)
 	return dropped
 }

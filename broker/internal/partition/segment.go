@@ -34,6 +34,13 @@ type segment struct {
 	firstTime int64 // while open
 	// owed has the groups' unconfirmed messages in it.
 	owed map[*group]*unconfirmed
+	// pinned has the messages that are retained.
+	pinned bitset
+	// usage is its part of the partition's. stale means that it may be too high.
+	usage        Usage
+	stale        bool
+	sizes        sizes
+	messageBytes uint64
 	// undecided counts its messages in Partition.undecided. They are kept even
 	// if no group owes them.
 	undecided int
@@ -94,6 +101,7 @@ func (p *Partition) saveSegment(s *segment) {
 		return &journal.Chunk{Kind: &journal.Chunk_Segment{Segment: &journal.Segment{
 			Id: s.id, FirstOffset: s.first, Count: uint32(s.count), Bytes: s.bytes,
 			LastSequence: s.lastSequence, LastTime: s.lastTime, Gone: s.gone, Deleted: s.deleted, Hidden: s.hidden,
+			MessageBytes: s.messageBytes,
 		}}}
 	})
 }
@@ -107,6 +115,9 @@ func (p *Partition) WantedIndex(loading bool) (segment uint64, ok bool) {
 		if g.lanes.Len() <= p.cfg.MaxBacklog && (loading || !g.lanes.Ready() || !p.cfg.NodeIsFull()) {
 			return g.waitsFor, true
 		}
+	}
+	if p.expiry.needs != 0 {
+		return p.expiry.needs, true
 	}
 	if len(p.untrimmed) > 0 {
 		return p.untrimmed[0].id, true
@@ -124,6 +135,7 @@ func (p *Partition) ProvideIndex(id uint64, index *journal.Index) error {
 		}
 		s.index = index
 		defer func() { s.index = nil }()
+		p.learnSizes(s, index)
 	}
 	behind := p.behind
 	p.behind = nil
@@ -134,6 +146,11 @@ func (p *Partition) ProvideIndex(id uint64, index *journal.Index) error {
 		}
 		g.waitsFor = 0
 		p.feed(g)
+		p.estimateMemory(g)
+	}
+	if p.expiry.needs == id {
+		p.expiry.index, p.expiry.segment = index, id
+		p.expire()
 	}
 	if len(p.untrimmed) > 0 && p.untrimmed[0].id == id {
 		p.untrimmed = p.untrimmed[1:]
@@ -141,7 +158,6 @@ func (p *Partition) ProvideIndex(id uint64, index *journal.Index) error {
 			p.trimAround(s)
 		}
 	}
-	p.estimateMemory()
 	return nil
 }
 

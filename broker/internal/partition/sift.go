@@ -15,6 +15,7 @@ func (g *group) isSifting() bool { return g.sifted < g.GetSiftTo() }
 // resumeSifting is for when the group's record is durable.
 func (p *Partition) resumeSifting(g *group, record *journal.Group) {
 	if g.GetIncarnation() == record.GetIncarnation() {
+		p.touch(g)
 		if g.sifted = record.GetSiftFrom(); g.isSifting() {
 			p.wantFetch(g)
 		}
@@ -40,7 +41,7 @@ func (p *Partition) fetchUnsifted(g *group) *Fetch {
 		}
 	}
 	f.use = func(messages [][]byte) {
-		if g.GetIncarnation() != incarnation || p.groups.byID(g.GetId()) != g {
+		if g.GetIncarnation() != incarnation || g.deleted {
 			return
 		}
 		for i, message := range messages {

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
 	"github.com/lanemq/lanemq/ordering"
@@ -14,19 +16,32 @@ import (
 // cause, since the partition does nothing else meanwhile.
 const maxInspected = 20_000
 
+// statusBytes ends the lists of groups, so that all of a topic's fit one frame.
+const statusBytes = 8 << 20
+
 // Status describes the partition, with changes that are not yet durable.
 func (p *Partition) Status() *wire.PartitionStatus {
+	p.recount()
 	status := &wire.PartitionStatus{
 		NextOffset: p.nextOffset, JournalBytes: p.bytes, Undecided: uint64(len(p.halves)), InDoubt: uint64(p.inDoubt),
 		Delayed: uint64(p.delays.group.owed), Rejoined: p.rejoined,
+		Unconfirmed: uint64(p.Usage().Messages), UnconfirmedBytes: uint64(p.Usage().Bytes), Retained: uint64(p.retained.len()),
+		Subscribers: uint32(p.broadcasts.index.Len()), CutOff: p.broadcasts.cutOff,
+		Expired: p.tally.GetExpired(), EndedGroups: p.tally.GetEndedGroups(), EndedMessages: p.tally.GetEndedMessages(),
 	}
-	for _, g := range p.groups.all {
-		status.Groups = append(status.Groups, &wire.GroupStatus{
+	if p.broadcasts.early != nil {
+		status.Subscribers--
+	}
+	for room := statusBytes / max(p.cfg.Routing.Partitions, 1); room > 0 && len(status.GetGroups()) < len(p.groups.all); {
+		g := p.groups.all[len(status.GetGroups())]
+		described := &wire.GroupStatus{
 			Name: g.GetName(), Config: g.GetConfig(), Consumers: uint32(len(g.members)),
 			Backlog: uint64(g.backlog()), Failing: uint64(len(g.failed) - g.dead), Held: uint64(g.held), Dead: uint64(g.dead),
-			Dropped: g.GetDropped(), Paused: g.GetPaused(), PausedKeys: uint32(len(g.pausedKeys)),
-		})
+			Dropped: g.GetDropped(), Expired: g.GetExpired(), Paused: g.GetPaused(), PausedKeys: uint32(len(g.pausedKeys)),
+		}
+		status.Groups, room = append(status.Groups, described), room-proto.Size(described)
 	}
+	status.UnlistedGroups = uint64(len(p.groups.all) - len(status.GetGroups()))
 	return status
 }
 

@@ -29,6 +29,11 @@ func (g *group) unconfirmedIn(s *segment) *unconfirmed {
 func (p *Partition) owe(g *group, u *unconfirmed, n int) {
 	g.owed += n
 	s := u.segment
+	if n > 0 {
+		g.owesTo, p.groups.mostOwed = max(g.owesTo, s.end()), max(p.groups.mostOwed, g.owed)
+	}
+	p.touch(g)
+	p.markStale(s)
 	if u.count += n; u.count == 0 {
 		if delete(s.owed, g); len(s.owed) == 0 {
 			s.owed = nil
@@ -50,6 +55,7 @@ func (p *Partition) owe(g *group, u *unconfirmed, n int) {
 func (p *Partition) oweOne(g *group, s *segment, i int) {
 	u := g.unconfirmedIn(s)
 	u.bits.set(i)
+	g.owedBytes += uint64(s.size(i))
 	p.owe(g, u, 1)
 }
 

@@ -117,6 +117,8 @@ func (p *Partition) Take() (store.Write, []*journal.Batch) {
 	p.seal()
 	w := &p.writes
 	write, batches := store.Write{Partition: p.id, Epoch: p.epoch}, w.sealed
+	// Halves from before the setting changed keep their guarantees.
+	write.Eventual = p.cfg.Eventual && len(p.undecided) == 0
 	for _, b := range batches {
 		position := store.Position{NextOffset: b.NextOffset(), Sequence: b.Sequence}
 		write.Batches = append(write.Batches, store.Batch{Position: position, Data: b.Data})
@@ -148,7 +150,8 @@ func (p *Partition) Durable() {
 		do()
 	}
 	w.inFlight.exists, w.inFlight.decided, w.inFlight.then = false, nil, nil
-	p.feedAll()
+	p.feedTouched()
+	p.resumeExpiry()
 	if w.inFlight.closed != nil {
 		w.inFlight.closed.index = nil
 	}

@@ -139,6 +139,7 @@ func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse,
 		}
 		response = &wire.ConsumeResponse{
 			ChosenAfter: response.GetChosenAfter(), Term: response.GetTerm(), Incarnation: response.GetIncarnation(), Starved: response.GetStarved(),
+			RetainedBefore: response.GetRetainedBefore(),
 		}
 		if err := p.do(func() *wire.Error {
 			p.state.Acknowledge(c.state, response)

@@ -31,19 +31,20 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	if err != nil {
 		return nil, err
 	}
+	p := &Primary{
+		set: s, slot: into, partition: target, store: w.store, batches: &batchCache{},
+		done: make(chan struct{}), timerAt: math.MaxInt64,
+		indexer: indexer{store: w.window, partition: window.Partition{Broker: s.owner.ID(), ID: target.ID}, lookups: map[uint64]int{}},
+	}
 	cfg := s.cfg.Partition
 	cfg.Index, cfg.Routing = target.Index, target.Routing
-	cfg.DedupWindow = func() time.Duration { return s.owner.Settings(target).DedupWindow }
+	cfg.Settings, cfg.Quotas = partitionSettings(s.owner.Settings(target)), p.currentQuotas
 	cfg.NodeIsFull = func() bool { return s.memory.Load() >= s.cfg.LaneBytes }
 	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err
 	}
-	p := &Primary{
-		set: s, slot: into, partition: target, store: w.store, state: state, batches: &batchCache{},
-		done: make(chan struct{}), timerAt: math.MaxInt64,
-		indexer: indexer{store: w.window, partition: window.Partition{Broker: s.owner.ID(), ID: target.ID}, lookups: map[uint64]int{}},
-	}
+	p.state = state
 	if err := p.replay(ctx); err != nil {
 		return nil, err
 	}

@@ -48,6 +48,11 @@ type Primary struct {
 	memory         int // as counted in the set's
 	timer          *time.Timer
 	timerAt        int64
+	// settings is nil until the first command.
+	settings   *wire.Settings
+	generation uint64
+	quotas     []quota
+	booked     partition.Usage
 }
 
 // flush is closed when one write is durable. If that fails, the primary ends.
@@ -67,8 +72,10 @@ func (p *Primary) do(command func() *wire.Error) error {
 		return p.err
 	}
 	p.state.Advance(p.now())
+	p.configure()
 	refusal := command()
 
+	p.book(p.state.Usage())
 	if p.state.WantsWrite() && !p.queued {
 		p.queued = true
 		p.slot.writer.enqueue(p)
@@ -151,6 +158,7 @@ func (p *Primary) end(reason *wire.Error) bool {
 	p.err, p.state = reason, nil
 	p.timer.Stop()
 	p.set.memory.Add(-int64(p.memory))
+	p.closeAccounts()
 	close(p.done)
 	p.set.cache.drop(p.batches)
 	return true

@@ -51,8 +51,12 @@ type Owner interface {
 	Leased() bool
 	// Deleting reports whether a partition's topic is being deleted, or has been.
 	Deleting(catalog.Partition) bool
-	// Settings returns those that hold for a partition now.
-	Settings(catalog.Partition) catalog.Settings
+	// Settings returns those that hold for a partition now, with its routes among
+	// the groups. They change only together with Generation.
+	Settings(catalog.Partition) *wire.Settings
+	Generation() uint64
+	// UsageElsewhere is what other nodes have of a domain or topic that has a quota.
+	UsageElsewhere(name string) catalog.Usage
 	// ID is the cluster's.
 	ID() uuid.UUID
 }
@@ -64,6 +68,7 @@ type Set struct {
 	owner  Owner
 	cache  *cache
 	checks *checks
+	ledger ledger
 	memory atomic.Int64 // of all its partitions
 
 	ctx        context.Context // ends with Close
@@ -255,6 +260,20 @@ func (s *Set) Owned() []uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.slots))
+}
+
+// Reconfigure has every primary notice new settings now, not at its next command.
+func (s *Set) Reconfigure() {
+	s.mu.Lock()
+	slots := slices.Collect(maps.Values(s.slots))
+	s.mu.Unlock()
+	s.goroutines.Go(func() {
+		for _, slot := range slots {
+			if p := slot.running(); p != nil {
+				p.tell(func() {})
+			}
+		}
+	})
 }
 
 // Drop gives partitions up at once. Their clients get reason, or if that is

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/primary"
@@ -13,8 +14,8 @@ import (
 )
 
 const (
-	// pagePartitions ends a page of topics. The topic that passes it still goes in.
-	pagePartitions = 4096
+	// pageBytes ends a page of topics. The topic that passes it still goes in.
+	pageBytes = 512 << 10
 	// maxAsked is how many of a topic's partitions are asked for their status at once.
 	maxAsked = 16
 )
@@ -56,50 +57,24 @@ func (m *member) CreateTopic(ctx context.Context, request *wire.CreateTopicReque
 	if refusal != nil {
 		return nil, refusal
 	}
-	settings, err := catalog.SettingsFrom(request.GetSettings())
-	if err == nil {
-		err = m.cluster.CreateTopic(ctx, name, wire.Routing{Partitions: int(request.GetPartitions()), Spread: request.GetSpread()}, settings)
-	}
-	return reply(&wire.CreateTopicResponse{}, err)
-}
-
-func (m *member) ConfigureTopic(ctx context.Context, request *wire.ConfigureTopicRequest) (*wire.ConfigureTopicResponse, error) {
-	name, refusal := wire.FullTopic(request.GetTopic())
-	if refusal != nil {
-		return nil, refusal
-	}
-	settings, err := catalog.SettingsFrom(request.GetSettings())
-	if err == nil {
-		err = m.cluster.ConfigureTopic(ctx, name, settings)
-	}
-	return reply(&wire.ConfigureTopicResponse{}, err)
-}
-
-func (m *member) ConfigureDomain(ctx context.Context, request *wire.ConfigureDomainRequest) (*wire.ConfigureDomainResponse, error) {
-	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
-		return nil, refusal
-	}
-	settings, err := catalog.SettingsFrom(request.GetSettings())
-	if err == nil {
-		err = m.cluster.ConfigureDomain(ctx, request.GetDomain(), settings)
-	}
-	return reply(&wire.ConfigureDomainResponse{}, err)
-}
-
-func (m *member) DescribeDomain(ctx context.Context, request *wire.DescribeDomainRequest) (*wire.DescribeDomainResponse, error) {
-	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
-		return nil, refusal
-	}
-	return reply(m.cluster.DescribeDomain(ctx, request.GetDomain()))
+	routing := wire.Routing{Partitions: int(request.GetPartitions()), Spread: request.GetSpread()}
+	return reply(&wire.CreateTopicResponse{}, m.cluster.CreateTopic(ctx, name, routing, request.GetSettings()))
 }
 
 func (m *member) ListTopics(ctx context.Context, request *wire.ListTopicsRequest) (*wire.ListTopicsResponse, error) {
-	topics, err := m.cluster.Topics(ctx)
+	pattern := "*"
+	if request.GetPattern() != "" {
+		var refusal *wire.Error
+		if pattern, refusal = wire.FullPattern(request.GetPattern()); refusal != nil {
+			return nil, refusal
+		}
+	}
+	topics, digest, err := m.cluster.Topics(ctx, pattern, request.WaitForChange)
 	topics = topics[sort.Search(len(topics), func(i int) bool { return topics[i].Name > request.GetAfter() }):]
-	page := &wire.ListTopicsResponse{}
-	for i, size := 0, 0; i < len(topics) && size < pagePartitions; i++ {
+	page := &wire.ListTopicsResponse{Digest: digest}
+	for i, size := 0, 0; i < len(topics) && size < pageBytes; i++ {
 		page.Topics = append(page.Topics, m.cluster.DescribeTopic(topics[i]))
-		size += len(topics[i].Partitions)
+		size += proto.Size(page.Topics[i])
 	}
 	return reply(page, err)
 }
@@ -160,6 +135,14 @@ func (m *member) DescribeLanes(ctx context.Context, request *wire.DescribeLanesR
 
 func (m *member) ListDead(ctx context.Context, request *wire.ListDeadRequest) (*wire.ListDeadResponse, error) {
 	return atPrimary(ctx, m, request, wire.AdminServiceClient.ListDead, (*primary.Primary).ListDead)
+}
+
+func (m *member) SwapRecord(ctx context.Context, request *wire.SwapRecordRequest) (*wire.SwapRecordResponse, error) {
+	return atPrimary(ctx, m, request, wire.AdminServiceClient.SwapRecord, (*primary.Primary).SwapRecord)
+}
+
+func (m *member) ListRecords(ctx context.Context, request *wire.ListRecordsRequest) (*wire.ListRecordsResponse, error) {
+	return atPrimary(ctx, m, request, wire.AdminServiceClient.ListRecords, (*primary.Primary).ListRecords)
 }
 
 // atPrimary answers a request for one partition here, or forwards it.

@@ -68,8 +68,13 @@ func forwardConsume(to hop, first *wire.ConsumeRequest, listen listener, send se
 		return err
 	}
 	listen(func(request *wire.ConsumeRequest) error { return link.Send(upstream, request) })
+	return passOn(upstream.Recv, send)
+}
+
+// passOn sends what it receives, until either fails or the stream ends well.
+func passOn[Response any](receive func() (*Response, error), send func(*Response) error) error {
 	for {
-		response, err := upstream.Recv()
+		response, err := receive()
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err == nil {

@@ -90,7 +90,7 @@ func (m *member) route(ctx context.Context, target *wire.Partition) (hop, error)
 	if err != nil {
 		return hop{}, err
 	}
-	found, err := m.cluster.Route(ctx, target)
+	found, err := m.cluster.Locate(ctx, target)
 	switch {
 	case err != nil || found.Primary != nil:
 		return hop{primary: found.Primary}, err

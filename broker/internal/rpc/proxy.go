@@ -93,3 +93,27 @@ func (p *proxy) DescribeLanes(ctx context.Context, request *wire.DescribeLanesRe
 func (p *proxy) ListDead(ctx context.Context, request *wire.ListDeadRequest) (*wire.ListDeadResponse, error) {
 	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ListDead))
 }
+
+func (p *proxy) ListDomains(ctx context.Context, request *wire.ListDomainsRequest) (*wire.ListDomainsResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ListDomains))
+}
+
+func (p *proxy) PutRoute(ctx context.Context, request *wire.PutRouteRequest) (*wire.PutRouteResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.PutRoute))
+}
+
+func (p *proxy) DeleteRoute(ctx context.Context, request *wire.DeleteRouteRequest) (*wire.DeleteRouteResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.DeleteRoute))
+}
+
+func (p *proxy) ListRoutes(ctx context.Context, request *wire.ListRoutesRequest) (*wire.ListRoutesResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ListRoutes))
+}
+
+func (p *proxy) SwapRecord(ctx context.Context, request *wire.SwapRecordRequest) (*wire.SwapRecordResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.SwapRecord))
+}
+
+func (p *proxy) ListRecords(ctx context.Context, request *wire.ListRecordsRequest) (*wire.ListRecordsResponse, error) {
+	return reply(link.Call(ctx, p.pool, request, wire.AdminServiceClient.ListRecords))
+}

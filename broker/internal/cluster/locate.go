@@ -8,35 +8,35 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// Route says who serves a partition: a primary on this node, or else another node.
-type Route struct {
+// Location says who serves a partition: a primary on this node, or else another node.
+type Location struct {
 	Primary *primary.Primary
 	Node    catalog.Node
 }
 
-// Route finds a partition's primary by a fresh view of the catalog.
-func (c *Cluster) Route(ctx context.Context, target *wire.Partition) (Route, error) {
+// Locate finds a partition's primary by a fresh view of the catalog.
+func (c *Cluster) Locate(ctx context.Context, target *wire.Partition) (Location, error) {
 	name, refusal := wire.FullTopic(target.GetTopic())
 	if refusal != nil {
-		return Route{}, refusal
+		return Location{}, refusal
 	}
 	id, index := target.GetTopicId(), int(target.GetIndex())
 	t, err := c.Topic(ctx, name, id == 0)
 	switch {
 	case id != 0 && id != t.ID() && (err == nil || wire.AsError(err).GetCode() == wire.Code_CODE_NOT_FOUND):
-		return Route{}, errDeleted(name)
+		return Location{}, errDeleted(name)
 	case err != nil:
-		return Route{}, err
+		return Location{}, err
 	case index >= len(t.Partitions):
-		return Route{}, wire.Errorf(wire.Code_CODE_NOT_FOUND, "topic %s has no partition %d", wire.ShortTopic(name), index)
+		return Location{}, wire.Errorf(wire.Code_CODE_NOT_FOUND, "topic %s has no partition %d", wire.ShortTopic(name), index)
 	}
 	placement := t.Partitions[index]
 	if c.owns(placement) {
 		p, err := c.primaries.Primary(ctx, t.Partition(index))
-		return Route{Primary: p}, err
+		return Location{Primary: p}, err
 	}
 	if node, ok := c.catalog.Node(placement.Owner); ok {
-		return Route{Node: node}, nil
+		return Location{Node: node}, nil
 	}
-	return Route{}, wire.Unavailablef("%s has no primary at the moment; no node that has its store has taken it", t.Partition(index))
+	return Location{}, wire.Unavailablef("%s has no primary at the moment; no node that has its store has taken it", t.Partition(index))
 }

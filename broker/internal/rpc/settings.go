@@ -1,0 +1,77 @@
+package rpc
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/lanemq/lanemq/internal/wire"
+)
+
+// announceTimeout is how long a change waits for the other nodes to read it. One
+// that has not by then will within its lease.
+const announceTimeout = time.Second
+
+// announce has every node read the catalog, unless the change that it follows has failed.
+func (m *member) announce(ctx context.Context, err error) error {
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	nodes, _ := m.cluster.Nodes()
+	for _, node := range nodes {
+		if node.ID == m.cluster.Self() {
+			continue
+		}
+		asking.Go(func() {
+			if ctx, conn, err := m.peer(ctx, node); err == nil {
+				// It answers from a fresh view, and that is all that matters.
+				_, _ = wire.NewAdminServiceClient(conn).DescribeDomain(ctx, &wire.DescribeDomainRequest{Domain: "default"})
+			}
+		})
+	}
+	asking.Wait()
+	return nil
+}
+
+func (m *member) ConfigureTopic(ctx context.Context, request *wire.ConfigureTopicRequest) (*wire.ConfigureTopicResponse, error) {
+	name, refusal := wire.FullTopic(request.GetTopic())
+	if refusal != nil {
+		return nil, refusal
+	}
+	return reply(&wire.ConfigureTopicResponse{}, m.announce(ctx, m.cluster.ConfigureTopic(ctx, name, request.GetSettings())))
+}
+
+func (m *member) ConfigureDomain(ctx context.Context, request *wire.ConfigureDomainRequest) (*wire.ConfigureDomainResponse, error) {
+	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
+		return nil, refusal
+	}
+	return reply(&wire.ConfigureDomainResponse{}, m.announce(ctx, m.cluster.ConfigureDomain(ctx, request.GetDomain(), request.GetSettings())))
+}
+
+func (m *member) DescribeDomain(ctx context.Context, request *wire.DescribeDomainRequest) (*wire.DescribeDomainResponse, error) {
+	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
+		return nil, refusal
+	}
+	return reply(m.cluster.DescribeDomain(ctx, request.GetDomain()))
+}
+
+func (m *member) ListDomains(ctx context.Context, _ *wire.ListDomainsRequest) (*wire.ListDomainsResponse, error) {
+	domains, err := m.cluster.Domains(ctx)
+	return reply(&wire.ListDomainsResponse{Domains: domains}, err)
+}
+
+func (m *member) PutRoute(ctx context.Context, request *wire.PutRouteRequest) (*wire.PutRouteResponse, error) {
+	return reply(&wire.PutRouteResponse{}, m.announce(ctx, m.cluster.PutRoute(ctx, request.GetRoute())))
+}
+
+func (m *member) DeleteRoute(ctx context.Context, request *wire.DeleteRouteRequest) (*wire.DeleteRouteResponse, error) {
+	return reply(&wire.DeleteRouteResponse{}, m.announce(ctx, m.cluster.DeleteRoute(ctx, request.GetName())))
+}
+
+func (m *member) ListRoutes(ctx context.Context, _ *wire.ListRoutesRequest) (*wire.ListRoutesResponse, error) {
+	routes, err := m.cluster.Routes(ctx)
+	return reply(&wire.ListRoutesResponse{Routes: routes}, err)
+}
