@@ -13,7 +13,7 @@ BUF := .tools/buf@v1.75.0/buf
 PROTOC_GEN_GO := .tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := .tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
 
-.PHONY: build test test-deps lint generate bench
+.PHONY: build test test-deps lint lint-python generate bench
 
 build:
 	go build ./...
@@ -32,6 +32,11 @@ lint: $(GOLANGCI_LINT) $(BUF)
 	$(GOLANGCI_LINT) run ./...
 	cd bench && ../$(GOLANGCI_LINT) run ./...
 	$(BUF) lint
+
+# Needs protoc, flake8 and mypy, which .ci/run installs.
+lint-python:
+	protoc -I proto --python_out=examples/python --pyi_out=examples/python proto/lanemq/v1/*.proto
+	cd examples/python && /usr/bin/python3 -m flake8 && /usr/bin/python3 -m mypy *.py
 
 generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
 	PATH="$(CURDIR)/$(dir $(PROTOC_GEN_GO)):$(CURDIR)/$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
