@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/lanemq/lanemq/internal/wire"
@@ -99,8 +100,28 @@ type listener struct {
 	partition    *wire.Partition
 	// fromStart is only for the first stream to be accepted: another would repeat messages.
 	fromStart bool
-	// retainedFrom keeps the next stream from repeating, as retained, what this one has had.
+	// The next stream must not repeat, as retained, what this one has had: all that is
+	// before retainedFrom, and recent. The highest offset alone would not do, because
+	// a half, and the rest of its key, come after later messages of other keys.
 	retainedFrom uint64
+	recent       []uint64
+}
+
+// maxRecent is how many retained messages may overtake one that a reconnect is still to bring.
+const maxRecent = 256
+
+// isNew notes a delivery, and reports false if the handler has had it.
+func (l *listener) isNew(d *Delivery) bool {
+	if !d.Retain {
+		return true
+	}
+	if d.Retained && (d.Offset < l.retainedFrom || slices.Contains(l.recent, d.Offset)) {
+		return false
+	}
+	if l.recent = append(l.recent, d.Offset); len(l.recent) > maxRecent {
+		l.retainedFrom, l.recent = max(l.retainedFrom, l.recent[0]+1), l.recent[1:]
+	}
+	return true
 }
 
 func (s *Subscription) newListener(topic topicRef, index int, late bool) partitionReader {
@@ -116,8 +137,9 @@ func (l *listener) serve(ctx context.Context, accepted func()) error {
 		l.fromStart = false
 		accepted()
 	}, func(d *Delivery) {
-		l.retainedFrom = max(l.retainedFrom, d.Offset+1)
-		s.call(ctx, d)
+		if l.isNew(d) {
+			s.call(ctx, d)
+		}
 	})
 	return cmp.Or(err, fmt.Errorf("%w: the broker ended the stream", ErrUnavailable))
 }
