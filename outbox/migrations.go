@@ -20,6 +20,7 @@ var migrations = sqldb.Migrations{Package: "outbox", Steps: []sqldb.Statement{{
 	dedup_id        text,
 	delay_seconds   double precision,
 	due_at          timestamptz,
+	retain          boolean,
 	metadata        text,
 	binary_metadata bytea,
 	payload         bytea
@@ -55,6 +56,7 @@ INSERT INTO {outbox_shards} (shard) SELECT generate_series(0, 15);`,
 	dedup_id        text,
 	delay_seconds   real,
 	due_at          real,
+	retain          integer,
 	metadata        text,
 	binary_metadata blob,
 	payload         blob

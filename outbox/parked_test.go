@@ -139,7 +139,7 @@ func TestAnInvalidRowNeverFailsItsNeighbours(t *testing.T) {
 		if d.Driver == sqltest.SQLite {
 			cases = append(cases, invalid{"key", []byte("a\x00\xff"), "UTF-8 without NUL"}, invalid{"metadata", 1.5, "JSON object"},
 				invalid{"metadata", []byte("{\"a\":\"\xff\"}"), "not UTF-8"}, invalid{"uuid", "", "uuid is empty"},
-				invalid{"due_at", "2030-01-01", "due_at"}, invalid{"delay_seconds", "soon", "delay_seconds"})
+				invalid{"due_at", "2030-01-01", "due_at"}, invalid{"delay_seconds", "soon", "delay_seconds"}, invalid{"retain", "perhaps", "column retain"})
 		} else {
 			cases = append(cases, invalid{"due_at", "infinity", "due_at"}, invalid{"delay_seconds", math.NaN(), "delay_seconds"})
 		}

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
@@ -22,7 +23,7 @@ const (
 	rowOverheadBytes = 256
 )
 
-const insertColumns = "uuid, topic, key, sub_key, message_id, dedup_id, metadata, binary_metadata, payload, delay_seconds, due_at"
+const insertColumns = "uuid, topic, key, sub_key, message_id, dedup_id, metadata, binary_metadata, payload, delay_seconds, due_at, retain"
 
 // appendRow appends m's values for insertColumns.
 func appendRow(args []any, m *lanemq.Message, dialect sqldb.Dialect) []any {
@@ -30,7 +31,7 @@ func appendRow(args []any, m *lanemq.Message, dialect sqldb.Dialect) []any {
 	delay, dueAt := encodeDue(m, dialect)
 	// UUIDv7s rise, so an inbox's index grows at its end.
 	return append(args, uuid.Must(uuid.NewV7()).String(), m.Topic, orNull(m.Key), orNull(m.SubKey),
-		orNull(m.ID), orNull(m.DedupID), orNull(text), binary, m.Payload, delay, dueAt)
+		orNull(m.ID), orNull(m.DedupID), orNull(text), binary, m.Payload, delay, dueAt, sql.NullBool{Bool: true, Valid: m.Retain})
 }
 
 func orNull(text string) sql.NullString { return sql.NullString{String: text, Valid: text != ""} }
@@ -65,13 +66,13 @@ type row struct {
 func scanRow(result sqldb.Row) (*row, error) {
 	var (
 		r                        row
-		id, delay, dueAt         string
+		id, delay, dueAt, retain string
 		metadata, binaryMetadata []byte
 		waited                   float64
 		m                        = &r.message
 	)
 	err := result.Scan(&r.position, &r.size, &id, &m.Topic, &m.Key, &m.SubKey, &m.ID, &m.DedupID,
-		&metadata, &binaryMetadata, &m.Payload, &delay, &dueAt, &waited)
+		&metadata, &binaryMetadata, &m.Payload, &delay, &dueAt, &retain, &waited)
 	if err != nil {
 		return nil, err
 	}
@@ -83,11 +84,19 @@ func scanRow(result sqldb.Row) (*row, error) {
 	if id == "" {
 		r.invalid = invalidf("the column uuid is empty")
 	} else if m.Metadata, r.invalid = decodeMetadata(metadata, binaryMetadata); r.invalid == nil {
-		r.invalid = cmp.Or(decodeDue(m, delay, dueAt), m.Validate())
+		r.invalid = cmp.Or(decodeDue(m, delay, dueAt), decodeRetain(m, retain), m.Validate())
 	}
 	m.Delay = max(m.Delay-toAge(waited), 0)
 	m.Topic = wire.ShortTopic(m.Topic)
 	return &r, nil
+}
+
+// decodeRetain takes text, because a column of SQLite may hold anything.
+func decodeRetain(m *lanemq.Message, text string) (err error) {
+	if m.Retain, err = strconv.ParseBool(cmp.Or(text, "false")); err != nil {
+		return invalidf("the column retain has %.64q, which is neither true nor false", text)
+	}
+	return nil
 }
 
 func decodeMetadata(text, binary []byte) (metadata map[string]string, err error) {

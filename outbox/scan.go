@@ -135,7 +135,7 @@ var readPage = sqldb.Statement{
 		FROM page
 	)
 	SELECT position, size, uuid::text, %[4]s,
-		coalesce(delay_seconds::text, ''), coalesce(extract(epoch FROM due_at)::text, ''),
+		coalesce(delay_seconds::text, ''), coalesce(extract(epoch FROM due_at)::text, ''), coalesce(retain::text, ''),
 		CASE WHEN delay_seconds IS NULL THEN 0 ELSE date_part('epoch', now()) - date_part('epoch', created_at) END
 	FROM (SELECT *, sum(size::float8) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total FROM sized) o
 	WHERE total - size < %[5]d ORDER BY position`,
@@ -150,7 +150,8 @@ var readPage = sqldb.Statement{
 		ORDER BY position LIMIT %[2]d
 	)
 	SELECT position, size, uuid, %[3]s,
-		ifnull(substr(delay_seconds, 1, 64), ''), ifnull(substr(due_at, 1, 64), ''), unixepoch('subsec') - created_at
+		ifnull(substr(delay_seconds, 1, 64), ''), ifnull(substr(due_at, 1, 64), ''), ifnull(substr(retain, 1, 64), ''),
+		unixepoch('subsec') - created_at
 	FROM (SELECT *, sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total FROM sized)
 	CROSS JOIN {outbox} USING (position)
 	WHERE total - size < %[4]d ORDER BY position`, notParked, pageRows, messageColumns, pageBytes),
