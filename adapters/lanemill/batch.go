@@ -27,6 +27,9 @@ func (s *Subscriber) RunBatches(ctx context.Context, topic string, handler Batch
 	if handler == nil {
 		return invalidf("the batch handler is nil")
 	}
+	if s.cfg.Broadcast {
+		return invalidf("batches need a ConsumerGroup, not Broadcast")
+	}
 	if !s.enter() {
 		return lanemq.ErrClosed
 	}
@@ -35,7 +38,9 @@ func (s *Subscriber) RunBatches(ctx context.Context, topic string, handler Batch
 	defer cancel()
 	defer context.AfterFunc(s.open, cancel)()
 
-	consumer, err := s.client.ConsumeBatches(ctx, s.cfg.consumer(topic), handler.handle)
+	consumer, err := s.client.ConsumeBatches(ctx, s.cfg.consumer(topic), func(ctx context.Context, deliveries []*lanemq.Delivery) error {
+		return handler.handle(ctx, deliveries, lanemq.IsPattern(topic))
+	})
 	if err != nil {
 		return s.joinError(err)
 	}
@@ -49,11 +54,11 @@ func (s *Subscriber) RunBatches(ctx context.Context, topic string, handler Batch
 	return err
 }
 
-func (handler BatchHandler) handle(ctx context.Context, deliveries []*lanemq.Delivery) error {
+func (handler BatchHandler) handle(ctx context.Context, deliveries []*lanemq.Delivery, namesTopic bool) error {
 	messages, contexts := make([]*message.Message, len(deliveries)), make([]messageContext, len(deliveries))
 	for i, d := range deliveries {
 		contexts[i].lease, contexts[i].delivery = ctx, d
-		messages[i] = toWatermill(d)
+		messages[i] = toWatermill(d, namesTopic)
 		messages[i].SetContext(&contexts[i])
 	}
 	defer func() {

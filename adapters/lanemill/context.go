@@ -12,9 +12,9 @@ import (
 
 type messageContextKey struct{}
 
-// DeliveryFromContext returns the delivery behind a message's context: its key,
-// sub-key, group and attempt. It is false unless the message came from a
-// [Subscriber]. The delivery shares the message's payload and metadata.
+// DeliveryFromContext returns the delivery behind a message's context: its topic,
+// key, sub-key, group and attempt, and whether it is retained. It is false unless the
+// message came from a [Subscriber]. The delivery shares the message's payload and metadata.
 func DeliveryFromContext(ctx context.Context) (*lanemq.Delivery, bool) {
 	if c := receivedWith(ctx); c != nil {
 		return c.delivery, true

@@ -3,6 +3,7 @@ package lanemill
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -19,11 +20,20 @@ const (
 	// MetadataDedupID has the broker store a message once for its key within the
 	// topic's window. Handlers never see it, so a message that is requeued is stored.
 	MetadataDedupID = "lanemq_dedup_id"
+	// MetadataRetain, if "true", makes the message its key's retained message; see
+	// [lanemq.Message]. Handlers never see it, or an old message that is requeued would
+	// replace a newer one. They have Retain and Retained in [DeliveryFromContext].
+	MetadataRetain = "lanemq_retain"
+	// MetadataTopic is the real topic of a message that was read by a pattern. It is never stored.
+	MetadataTopic = "lanemq_topic"
 )
 
-// instructions are the names that are for the publisher. They are not stored as
+// poisonedTopicKey is middleware.PoisonedTopicKey, whose package would bring in further modules.
+const poisonedTopicKey = "topic_poisoned"
+
+// instructions are the names that are for the adapter. They are not stored as
 // metadata, so they cannot steer a message that is published again.
-var instructions = [...]string{MetadataKey, MetadataSubKey, MetadataDedupID, delay.DelayedForKey, delay.DelayedUntilKey}
+var instructions = [...]string{MetadataKey, MetadataSubKey, MetadataDedupID, MetadataRetain, MetadataTopic, delay.DelayedForKey, delay.DelayedUntilKey}
 
 // sharedKey puts keyless messages in one lane. It is stored, so it cannot change.
 const sharedKey = "lanemq:keyless"
@@ -51,7 +61,14 @@ func (c converter) toLaneMQ(topic string, msg *message.Message) (lanemq.Message,
 	m.DedupID, hasDedupID = msg.Metadata[MetadataDedupID]
 	_, hasDuration := msg.Metadata[delay.DelayedForKey]
 	_, hasTime := msg.Metadata[delay.DelayedUntilKey]
+	retain, hasRetain := msg.Metadata[MetadataRetain]
+	source, hasSource := msg.Metadata[MetadataTopic]
 	var err error
+	if retain != "" {
+		if m.Retain, err = strconv.ParseBool(retain); err != nil {
+			return lanemq.Message{}, invalidf("the metadata %s of message %q is %.64q; it must be true or false", MetadataRetain, msg.UUID, retain)
+		}
+	}
 	if hasDuration || hasTime {
 		if m.Delay, m.DueAt, err = delayOf(msg); err != nil {
 			return lanemq.Message{}, err
@@ -66,8 +83,12 @@ func (c converter) toLaneMQ(topic string, msg *message.Message) (lanemq.Message,
 	if m.Key == "" && m.SubKey == "" && !c.unordered {
 		m.Key = sharedKey
 	}
-	if hasKey || hasSubKey || hasDedupID || hasDuration || hasTime {
+	if hasKey || hasSubKey || hasDedupID || hasDuration || hasTime || hasRetain || hasSource {
 		m.Metadata = withoutInstructions(msg.Metadata)
+	}
+	// The poison queue notes what the handler subscribed to, and nothing can be requeued to a pattern.
+	if hasSource && lanemq.IsPattern(m.Metadata[poisonedTopicKey]) {
+		m.Metadata[poisonedTopicKey] = source
 	}
 	return m, nil
 }
@@ -88,7 +109,7 @@ func withoutInstructions(metadata message.Metadata) message.Metadata {
 }
 
 // toWatermill hides the shared key in d, and gives the message d's payload and metadata.
-func toWatermill(d *lanemq.Delivery) *message.Message {
+func toWatermill(d *lanemq.Delivery, namesTopic bool) *message.Message {
 	if d.Key == sharedKey && d.SubKey == "" {
 		d.Key = ""
 	}
@@ -107,6 +128,9 @@ func toWatermill(d *lanemq.Delivery) *message.Message {
 	}
 	if d.SubKey != "" {
 		msg.Metadata[MetadataSubKey] = d.SubKey
+	}
+	if namesTopic {
+		msg.Metadata[MetadataTopic] = d.Topic
 	}
 	return msg
 }

@@ -25,9 +25,11 @@ import (
 // waits on nothing that the others share. To take a message back, another
 // goroutine marks it as returned and nacks it.
 type handover struct {
-	cfg       SubscriberConfig
-	out       chan *message.Message
-	callbacks sync.WaitGroup
+	cfg SubscriberConfig
+	// namesTopic is for a pattern's messages.
+	namesTopic bool
+	out        chan *message.Message
+	callbacks  sync.WaitGroup
 	// cutOff counts the messages that a stop has kept from being handled.
 	cutOff atomic.Int64
 
@@ -37,32 +39,32 @@ type handover struct {
 	// cancelled means that the grace period is over.
 	cancelled bool
 	strict    bool
-	sent      uint64                  // on out
-	leases    map[int]context.Context // the latest that a worker has brought, by partition
+	sent      uint64                   // on out
+	leases    map[context.Context]bool // those that workers have brought, until they end
 	pending   []*pending
 	stale     []*pending // those of pending that are from an earlier lease
 }
 
 // pending is a message that waits for its Ack or Nack.
 type pending struct {
-	ctx         messageContext
-	msg         *message.Message
-	key, subKey string // as the broker has them
-	index       int    // in handover.pending
-	sequence    uint64 // handover.sent, after its own send
-	returned    bool
+	ctx                messageContext
+	msg                *message.Message
+	topic, key, subKey string // as the broker has them
+	index              int    // in handover.pending
+	sequence           uint64 // handover.sent, after its own send
+	returned           bool
 }
 
 func newHandover(cfg SubscriberConfig) *handover {
-	h := &handover{cfg: cfg, out: make(chan *message.Message, cfg.Concurrency), leases: map[int]context.Context{}}
+	h := &handover{cfg: cfg, out: make(chan *message.Message, cfg.Concurrency), leases: map[context.Context]bool{}}
 	h.changed.L = &h.mu
 	return h
 }
 
 // handle is the consumer's handler.
 func (h *handover) handle(lease context.Context, d *lanemq.Delivery) error {
-	p := &pending{ctx: messageContext{lease: lease, delivery: d, timeout: h.cfg.HandlerTimeout}, key: d.Key, subKey: d.SubKey}
-	p.msg = toWatermill(d)
+	p := &pending{ctx: messageContext{lease: lease, delivery: d, timeout: h.cfg.HandlerTimeout}, topic: d.Topic, key: d.Key, subKey: d.SubKey}
+	p.msg = toWatermill(d, h.namesTopic)
 	p.msg.SetContext(&p.ctx)
 	if !h.offer(p) {
 		return lanemq.ErrNotHandled
@@ -99,12 +101,11 @@ func (h *handover) offer(p *pending) bool {
 		if lease.Err() != nil {
 			return false
 		}
-		if partition := p.ctx.delivery.Partition; lease != h.leases[partition] {
-			h.leases[partition] = lease
-			h.stale = slices.DeleteFunc(slices.Clone(h.pending), func(q *pending) bool {
-				return q.ctx.lease == h.leases[q.ctx.delivery.Partition]
-			})
-			h.afterFunc(lease, h.recall)
+		// A partition's new lease comes only after its old one has ended.
+		if !h.leases[lease] {
+			h.leases[lease] = true
+			h.stale = slices.DeleteFunc(slices.Clone(h.pending), func(q *pending) bool { return q.ctx.lease.Err() == nil })
+			h.afterFunc(lease, func() { h.endLease(lease) })
 		}
 		if !slices.ContainsFunc(h.stale, func(q *pending) bool { return h.ordered(p, q) }) {
 			break
@@ -120,7 +121,7 @@ func (h *handover) offer(p *pending) bool {
 
 // ordered tells whether two messages share a lane, or one is the other's barrier.
 func (h *handover) ordered(p, q *pending) bool {
-	return p.key != "" && p.key == q.key && (h.strict || p.subKey == q.subKey || p.subKey == "" || q.subKey == "")
+	return p.key != "" && p.key == q.key && p.topic == q.topic && (h.strict || p.subKey == q.subKey || p.subKey == "" || q.subKey == "")
 }
 
 func (h *handover) setStrict(strict bool) {
@@ -150,6 +151,13 @@ func (h *handover) remove(p *pending, answer error) error {
 		h.cutOff.Add(1)
 	}
 	return lanemq.ErrNotHandled
+}
+
+func (h *handover) endLease(lease context.Context) {
+	h.mu.Lock()
+	delete(h.leases, lease)
+	h.mu.Unlock()
+	h.recall()
 }
 
 // recall takes back the messages that nobody has read from the channel.

@@ -79,6 +79,24 @@ func TestStaleMessageHoldsBackOnlyWhatIsOrderedWithIt(t *testing.T) {
 	}
 }
 
+func TestAPatternsTopicsHaveTheirOwnLeasesAndLanes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHandover(SubscriberConfig{Concurrency: 2})
+		defer h.close()
+		lost, lose := context.WithCancel(t.Context())
+		startWorker(lost, h, "uk", "")
+		stale := <-h.out
+		lose()
+		lease, end := context.WithCancel(t.Context())
+		defer end()
+		go func() { _ = h.handle(lease, &lanemq.Delivery{Message: lanemq.Message{Topic: "other", Key: "uk"}}) }()
+		(<-h.out).Ack()
+		stale.Ack()
+		synctest.Wait()
+		assert.Len(t, h.leases, 1, "an ended lease is forgotten")
+	})
+}
+
 func TestStaleMessageHoldsBackItsWholeKeyInAStrictGroup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHandover(SubscriberConfig{Concurrency: 2})

@@ -32,7 +32,7 @@ type OutboxSinkConfig struct {
 
 // NewOutboxSink lets a relay publish to any Watermill publisher, at least once.
 // A topic's messages go one at a time, each after the one before has succeeded.
-// Their keys are in the metadata, as [MetadataKey] and [MetadataSubKey].
+// Their keys are in the metadata, as [MetadataKey] and [MetadataSubKey], and so is [MetadataRetain].
 func NewOutboxSink(cfg OutboxSinkConfig) (outbox.Sink, error) {
 	if cfg.Publisher == nil {
 		return nil, invalidf("OutboxSinkConfig.Publisher is nil")
@@ -63,7 +63,10 @@ func (s outboxSink) publish(ctx context.Context, m lanemq.Message) error {
 		return err
 	}
 	m.Metadata = maps.Clone(m.Metadata)
-	msg := toWatermill(&lanemq.Delivery{Message: m})
+	msg := toWatermill(&lanemq.Delivery{Message: m}, false)
+	if m.Retain {
+		msg.Metadata.Set(MetadataRetain, "true")
+	}
 	msg.SetContext(ctx)
 	if left := max(m.Delay, time.Until(m.DueAt)); left > 0 {
 		if !s.cfg.HonoursDelay {

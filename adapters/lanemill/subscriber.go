@@ -57,15 +57,34 @@ func NewSubscriber(cfg SubscriberConfig, logger watermill.LoggerAdapter) (*Subsc
 }
 
 // SubscribeInitialize creates the group, so that the topic keeps its messages
-// for it until it has confirmed them.
-func (s *Subscriber) SubscribeInitialize(topic string) error {
-	if err := s.client.Admin().Group(topic, s.cfg.ConsumerGroup).Create(s.open, s.cfg.group()); err != nil {
+// for it until it has confirmed them. For a pattern it does so in the topics that
+// match now. For a broadcast it does nothing.
+func (s *Subscriber) SubscribeInitialize(topic string) (err error) {
+	topics := []string{topic}
+	if s.cfg.Broadcast {
+		return nil
+	} else if lanemq.IsPattern(topic) {
+		topics, err = s.client.Admin().MatchingTopics(s.open, topic)
+	}
+	for i := 0; i < len(topics) && err == nil; i++ {
+		err = s.client.Admin().Group(topics[i], s.cfg.ConsumerGroup).Create(s.open, s.cfg.group())
+	}
+	if err != nil {
 		return s.joinError(err)
 	}
 	return nil
 }
 
-// Subscribe joins the group, and returns once the broker has accepted it.
+// feed brings a subscription's deliveries: a consumer, or a broadcast.
+type feed interface {
+	Stop()
+	Done() <-chan struct{}
+	Close() error
+}
+
+// Subscribe joins the group or starts a broadcast, and returns once the broker has
+// accepted it. topic may be a pattern, as in [lanemq.ConsumerConfig]; each message
+// then has its own in [MetadataTopic].
 //
 // Every message must get an Ack or a Nack, even if its context has ended: its
 // lane waits until then. That context carries ctx's values and the delivery
@@ -79,6 +98,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		return nil, lanemq.ErrClosed
 	}
 	h := newHandover(s.cfg)
+	h.namesTopic = lanemq.IsPattern(topic)
 	h.setStrict(true) // until we know
 	ctx, cancel := context.WithCancel(ctx)
 	unhook := context.AfterFunc(s.open, cancel)
@@ -98,10 +118,11 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.subscriptions.Done()
 	}
 
-	cfg := s.cfg.consumer(topic)
-	// The handover keeps the timeout. drain keeps the grace period, so the consumer's must outlast it.
-	cfg.HandlerTimeout, cfg.Grace = 0, max(cfg.Grace, cfg.Grace+2*maxUnwind)
-	consumer, err := s.client.Consume(ctx, cfg, h.handle)
+	start := s.startConsumer
+	if s.cfg.Broadcast {
+		start = s.startBroadcast
+	}
+	consumer, err := start(ctx, topic, h)
 	close(joinEnded)
 	if err != nil {
 		leave()
@@ -123,9 +144,16 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	return h.out, nil
 }
 
+func (s *Subscriber) startConsumer(ctx context.Context, topic string, h *handover) (feed, error) {
+	cfg := s.cfg.consumer(topic)
+	// The handover keeps the timeout. drain keeps the grace period, so the consumer's must outlast it.
+	cfg.HandlerTimeout, cfg.Grace = 0, max(cfg.Grace, cfg.Grace+2*maxUnwind)
+	return s.client.Consume(ctx, cfg, h.handle)
+}
+
 // mayBeStrict asks the broker, because a subscriber can join a strict group without saying so.
 func (s *Subscriber) mayBeStrict(ctx context.Context, topic string) bool {
-	if s.cfg.Strict {
+	if s.cfg.Strict || s.cfg.Broadcast || lanemq.IsPattern(topic) {
 		return true
 	}
 	status, err := s.client.Admin().Topic(ctx, topic)
@@ -152,7 +180,7 @@ func (s *Subscriber) joinError(err error) error {
 
 // drain stops a consumer gracefully. Unlike a lanemq.Handler, the reader of a
 // channel may walk away from a message, so in the end it is taken back.
-func (s *Subscriber) drain(consumer *lanemq.Consumer, h *handover, log *slog.Logger) error {
+func (s *Subscriber) drain(consumer feed, h *handover, log *slog.Logger) error {
 	consumer.Stop()
 	// At most once, the consumer still brings what it has confirmed.
 	if !s.cfg.AtMostOnce {
@@ -168,7 +196,7 @@ func (s *Subscriber) drain(consumer *lanemq.Consumer, h *handover, log *slog.Log
 	h.stop()
 	h.cancelContexts()
 	wait(min(s.cfg.Grace, maxUnwind))
-	if n := h.abandon(); n > 0 && !s.cfg.AtMostOnce {
+	if n := h.abandon(); n > 0 && !s.cfg.AtMostOnce && !s.cfg.Broadcast {
 		log.Warn("messages got no Ack or Nack in the grace period, and go back to the group", "messages", n)
 	}
 	err := consumer.Close()

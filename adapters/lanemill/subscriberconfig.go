@@ -13,7 +13,7 @@ const (
 	defaultGrace       = 10 * time.Second
 )
 
-// SubscriberConfig configures a [Subscriber]. ConsumerGroup is required.
+// SubscriberConfig configures a [Subscriber]. ConsumerGroup is required, or else Broadcast.
 type SubscriberConfig struct {
 	// Addrs are the broker's HOST:PORT addresses. Default: [lanemq.DefaultAddr].
 	Addrs []string
@@ -23,12 +23,25 @@ type SubscriberConfig struct {
 	// ConsumerGroup names the subscribers that share a topic's messages. Each
 	// group gets every message. The first subscriber makes it.
 	ConsumerGroup string
+	// Broadcast takes the place of a group. Each subscription gets the messages that
+	// are published while it is connected, one at a time and at most once: a Nack
+	// is only logged. One that falls behind ends; see [lanemq.Subscription]. Of the
+	// fields below it takes only Filter, SkipRetained, HandlerTimeout and Grace.
+	Broadcast bool
 
 	// Start, Filter and Strict are those of [lanemq.GroupConfig]. Defaults: from
 	// the earliest message that is retained, all of them, and sub-keys in parallel.
 	Start  lanemq.Position
 	Filter lanemq.Filter
 	Strict bool
+	// SkipRetained leaves out the retained messages, which otherwise come first in
+	// a broadcast, and in a new group that starts at [lanemq.Latest].
+	SkipRetained bool
+	// Limits, unless nil, has the group deleted once it is idle or far behind.
+	Limits *lanemq.GroupLimits
+	// Priority ranks the group's subscribers: only those with the highest get
+	// messages, and the others stand by. Default: 0.
+	Priority int32
 	// MinBackoff and MaxBackoff bound the wait before a nacked message comes
 	// again, which doubles with each attempt. Defaults: 100 ms and 30 s.
 	MinBackoff, MaxBackoff time.Duration
@@ -64,11 +77,17 @@ type SubscriberConfig struct {
 
 // checked leaves to the consumer the fields that only it uses.
 func (cfg SubscriberConfig) checked() (SubscriberConfig, error) {
+	if cfg.Broadcast {
+		if field := cfg.groupField(); field != "" {
+			return cfg, invalidf("SubscriberConfig.%s is for a group, and Broadcast has none", field)
+		}
+		cfg.Concurrency = 1
+	}
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, defaultConcurrency)
 	cfg.Grace = cmp.Or(cfg.Grace, defaultGrace)
 	switch {
-	case cfg.ConsumerGroup == "":
-		return cfg, invalidf("SubscriberConfig.ConsumerGroup is empty; name the group that shares the topic's messages")
+	case cfg.ConsumerGroup == "" && !cfg.Broadcast:
+		return cfg, invalidf("SubscriberConfig.ConsumerGroup is empty; name the group that shares the topic's messages, or set Broadcast")
 	case cfg.Concurrency < 1 || cfg.Concurrency > maxConcurrency:
 		return cfg, invalidf("SubscriberConfig.Concurrency is %d; it must be from 1 to %d", cfg.Concurrency, maxConcurrency)
 	case cfg.HandlerTimeout < 0:
@@ -79,15 +98,36 @@ func (cfg SubscriberConfig) checked() (SubscriberConfig, error) {
 	return cfg, nil
 }
 
+// groupField names a field that is set, and that a broadcast could only ignore.
+func (cfg SubscriberConfig) groupField() string {
+	for _, field := range []struct {
+		name  string
+		isSet bool
+	}{
+		{"ConsumerGroup", cfg.ConsumerGroup != ""}, {"Start", cfg.Start != lanemq.Position{} && cfg.Start != lanemq.Latest()},
+		{"Strict", cfg.Strict}, {"Limits", cfg.Limits != nil}, {"Priority", cfg.Priority != 0},
+		{"MinBackoff", cfg.MinBackoff != 0}, {"MaxBackoff", cfg.MaxBackoff != 0}, {"MaxAttempts", cfg.MaxAttempts != 0},
+		{"OnLimit", cfg.OnLimit != ""}, {"AtMostOnce", cfg.AtMostOnce}, {"Concurrency", cfg.Concurrency != 0 && cfg.Concurrency != 1},
+		{"BatchSize", cfg.BatchSize != 0}, {"Lease", cfg.Lease != 0}, {"Name", cfg.Name != ""},
+	} {
+		if field.isSet {
+			return field.name
+		}
+	}
+	return ""
+}
+
 func (cfg SubscriberConfig) group() lanemq.GroupConfig {
-	return lanemq.GroupConfig{Start: cfg.Start, Filter: cfg.Filter, Strict: cfg.Strict, FailurePolicy: lanemq.FailurePolicy{
-		MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts, OnLimit: cfg.OnLimit,
-	}}
+	return lanemq.GroupConfig{
+		Start: cfg.Start, Filter: cfg.Filter, Strict: cfg.Strict, SkipRetained: cfg.SkipRetained, Limits: cfg.Limits,
+		FailurePolicy: lanemq.FailurePolicy{MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts, OnLimit: cfg.OnLimit},
+	}
 }
 
 func (cfg SubscriberConfig) consumer(topic string) lanemq.ConsumerConfig {
 	return lanemq.ConsumerConfig{
 		Topic: topic, Group: cfg.ConsumerGroup, Start: cfg.Start, Filter: cfg.Filter, Strict: cfg.Strict,
+		SkipRetained: cfg.SkipRetained, Limits: cfg.Limits, Priority: cfg.Priority,
 		MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts, OnLimit: cfg.OnLimit,
 		AtMostOnce: cfg.AtMostOnce, Concurrency: cfg.Concurrency, BatchSize: cfg.BatchSize,
 		HandlerTimeout: cfg.HandlerTimeout, Lease: cfg.Lease, Grace: cfg.Grace, Name: cfg.Name,

@@ -19,7 +19,7 @@ func (h *handover) awaitInTime(p *pending) error {
 	timeout := h.cfg.HandlerTimeout
 	for looks := 0; h.isUnread(p); looks++ {
 		// The channel's only reader may hang, and another subscriber be idle.
-		if looks == looksPerTimeout && !h.cfg.AtMostOnce {
+		if looks == looksPerTimeout && !h.cfg.AtMostOnce && !h.cfg.Broadcast {
 			h.recall()
 		}
 		if p.answeredWithin(max(timeout/looksPerTimeout, time.Millisecond)) {
