@@ -21,7 +21,7 @@ func clusterCommand() *cobra.Command {
 
 func clusterStatusCommand() *cobra.Command {
 	var broker clientFlags
-	var all bool
+	var all, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the nodes, the stores and the partitions that have no primary",
@@ -31,6 +31,13 @@ func clusterStatusCommand() *cobra.Command {
 				status, err := admin.Cluster(cmd.Context())
 				if err != nil {
 					return err
+				}
+				if asJSON {
+					topics, err := admin.Topics(cmd.Context())
+					if err != nil {
+						return fmt.Errorf("listing the partitions: %w", err)
+					}
+					return printJSON(cmd.OutOrStdout(), toClusterJSON(status, topics, all))
 				}
 				// Before the next request, which a store's problem may hold up.
 				if err := printCluster(cmd.OutOrStdout(), status); err != nil {
@@ -46,6 +53,7 @@ func clusterStatusCommand() *cobra.Command {
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().BoolVar(&all, "all", false, "list every partition, with its primary and store")
+	registerJSON(cmd.Flags(), &asJSON)
 	broker.register(cmd.Flags())
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const (
@@ -29,6 +30,8 @@ type consumeFlags struct {
 	broker             clientFlags
 	topic, group       string
 	count, concurrency int
+	priority           int32
+	broadcast, asJSON  bool
 	idle               time.Duration
 	settings           lanemq.GroupConfig
 }
@@ -36,16 +39,21 @@ type consumeFlags struct {
 func consumeCommand() *cobra.Command {
 	var f consumeFlags
 	cmd := &cobra.Command{
-		Use:   "consume TOPIC --group GROUP",
+		Use:   "consume TOPIC --group GROUP | --broadcast",
 		Short: "Print a group's messages, one payload a line",
 		Long: "Print a group's messages, one payload a line, and confirm each once it is printed.\n" +
 			"Without --count or --idle it runs until interrupted. --start counts only for a new group.\n" +
-			"A group that has a filter must be given the same --key-pattern and --filter.",
+			"A group that has a filter must be given the same. In TOPIC, * matches any text: 'orders.*'.",
 		Example: "  lanemq consume orders --group audit --idle 2s > orders.jsonl",
-		Args:    oneTopic,
+		Args:    oneTopicOrPattern,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if f.group == "" {
-				return errors.New("--group is required; a new name gets every message of the topic")
+			if f.group == "" && !f.broadcast {
+				return errors.New("--group is required; a new name gets every message of the topic, and --broadcast only those from now on")
+			}
+			for _, name := range []string{"group", "priority", "concurrency", "start", "strict"} {
+				if f.broadcast && cmd.Flags().Changed(name) {
+					return fmt.Errorf("--%s does not apply to --broadcast, which has no group", name)
+				}
 			}
 			f.topic = args[0]
 			return consume(cmd.Context(), f, cmd.OutOrStdout(), cmd.ErrOrStderr())
@@ -53,13 +61,26 @@ func consumeCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.group, "group", "", "the `GROUP` to consume in (required)")
+	flags.StringVar(&f.group, "group", "", "the `GROUP` to consume in (required, unless --broadcast)")
+	flags.BoolVar(&f.broadcast, "broadcast", false, "join no group: print the retained messages, and then those published from now on, at most once")
+	flags.Int32Var(&f.priority, "priority", 0, "only the group's consumers of the highest priority get messages; the others stand by")
 	flags.Var(newAmount(&f.count, 0), "count", "exit after this many messages")
 	flags.Var(newPeriod(&f.idle, 0), "idle", "exit after this long without a message")
 	flags.Var(newAmount(&f.concurrency, 1), "concurrency", "lanes to hold at once; above 1, keyless messages come in any order")
 	registerGroup(flags, &f.settings)
+	registerJSON(flags, &f.asJSON)
 	f.broker.register(flags)
 	return cmd
+}
+
+func oneTopicOrPattern(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 || !wire.IsPattern(args[0]) {
+		return oneTopic(cmd, args)
+	}
+	if _, refusal := wire.FullPattern(args[0]); refusal != nil {
+		return errors.New(refusal.GetReason())
+	}
+	return nil
 }
 
 func consume(ctx context.Context, f consumeFlags, stdout, stderr io.Writer) error {
@@ -76,7 +97,7 @@ func consume(ctx context.Context, f consumeFlags, stdout, stderr io.Writer) erro
 
 	s := subscription{
 		consumeFlags: f, client: client, progress: progress,
-		printer: &printer{stdout: stdout, limit: int64(f.count), printed: &progress.count, finished: make(chan error, 1)},
+		printer: &printer{stdout: stdout, asJSON: f.asJSON, limit: int64(f.count), printed: &progress.count, finished: make(chan error, 1)},
 	}
 	if err := s.run(ctx); errors.Is(err, lanemq.ErrExists) && progress.count.Load() == 0 {
 		// With no count after it, so that the flags to copy end the line.
@@ -97,10 +118,7 @@ type subscription struct {
 
 func (s *subscription) run(ctx context.Context) error {
 	answered := s.progress.waitForBroker()
-	consumer, err := s.client.Consume(ctx, lanemq.ConsumerConfig{
-		Topic: s.topic, Group: s.group, Concurrency: s.concurrency, Lease: consumeLease, Grace: interruptGrace,
-		Start: s.settings.Start, Filter: s.settings.Filter, Strict: s.settings.Strict,
-	}, s.printer.handle)
+	consumer, err := s.join(ctx)
 	answered()
 	if err != nil {
 		if ctx.Err() != nil {
@@ -154,7 +172,7 @@ func (s *subscription) waitUntilIdle(ctx context.Context) error {
 		var backlog uint64
 		if !s.printer.activeSince(seen) {
 			var err error
-			if backlog, err = s.backlog(ctx); err != nil {
+			if backlog, err = s.backlog(ctx, s.idle > 0 && quiet+interval >= s.idle); err != nil {
 				return err
 			}
 		}
@@ -169,8 +187,30 @@ func (s *subscription) waitUntilIdle(ctx context.Context) error {
 	}
 }
 
-func (s *subscription) backlog(ctx context.Context) (uint64, error) {
+// backlog also shows that the broker answers. A pattern may stand for very many
+// topics, so those are asked about only when the answer is needed.
+func (s *subscription) backlog(ctx context.Context, needed bool) (backlog uint64, _ error) {
 	defer s.progress.waitForBroker()()
-	status, err := s.client.Admin().Topic(ctx, s.topic)
-	return status.Groups[s.group].Backlog, err
+	admin := s.client.Admin()
+	if !wire.IsPattern(s.topic) {
+		status, err := admin.Topic(ctx, s.topic)
+		return status.Groups[s.group].Backlog, err
+	}
+	if !needed {
+		_, err := admin.BrokerID(ctx)
+		return 0, err
+	}
+	topics, err := admin.Topics(ctx)
+	if err != nil {
+		return 0, err
+	}
+	pattern, _ := wire.FullPattern(s.topic) // it has been checked
+	var names []string
+	for _, t := range topics {
+		if full, _ := wire.FullTopic(t.Name); wire.MatchPattern(pattern, full) {
+			names = append(names, t.Name)
+		}
+	}
+	err = describeEach(ctx, admin, names, func(_ string, status lanemq.TopicStatus) { backlog += status.Groups[s.group].Backlog })
+	return backlog, err
 }

@@ -2,14 +2,9 @@ package main
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"io"
 	"time"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -118,56 +113,17 @@ func (t *deadTable) flush() error {
 	return page.print(t.w)
 }
 
-// deadJSON loses no byte: what is not UTF-8 goes in a base64 field instead.
 type deadJSON struct {
-	At             string            `json:"at"`
-	ID             string            `json:"id"`
-	Key            string            `json:"key"`
-	SubKey         string            `json:"sub_key"`
-	Attempts       int               `json:"attempts"`
-	LastError      string            `json:"last_error"`
-	Since          time.Time         `json:"since"`
-	Metadata       map[string]string `json:"metadata,omitempty"`
-	MetadataBase64 map[string][]byte `json:"metadata_base64,omitempty"`
-	Payload        *string           `json:"payload,omitempty"`
-	PayloadBase64  []byte            `json:"payload_base64,omitempty"`
+	At        string    `json:"at"`
+	ID        string    `json:"id"`
+	Key       string    `json:"key"`
+	SubKey    string    `json:"sub_key"`
+	Attempts  int       `json:"attempts"`
+	LastError string    `json:"last_error"`
+	Since     time.Time `json:"since"`
+	contentJSON
 }
 
 func printDeadJSON(w io.Writer, m lanemq.DeadMessage) error {
-	object := deadJSON{
-		At: showLocation(m.Location), ID: m.ID, Key: m.Key, SubKey: m.SubKey, Attempts: m.Attempts, LastError: m.LastError, Since: m.Since.UTC(),
-		Metadata: map[string]string{}, MetadataBase64: map[string][]byte{},
-	}
-	for name, value := range m.Metadata {
-		if utf8.ValidString(name) && utf8.ValidString(value) {
-			object.Metadata[name] = value
-		} else {
-			object.MetadataBase64[base64.StdEncoding.EncodeToString([]byte(name))] = []byte(value)
-		}
-	}
-	if payload := string(m.Payload); utf8.ValidString(payload) {
-		object.Payload = &payload
-	} else {
-		object.PayloadBase64 = m.Payload
-	}
-	line, err := json.Marshal(object)
-	if err == nil {
-		_, err = w.Write(append(inertJSON(line), '\n'))
-	}
-	return err
-}
-
-// inertJSON escapes the controls that JSON allows in a string, such as DEL and CSI.
-func inertJSON(compact []byte) []byte {
-	escaped := make([]byte, 0, len(compact)+1)
-	for _, r := range string(compact) {
-		if unicode.IsGraphic(r) {
-			escaped = utf8.AppendRune(escaped, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
-		}
-	}
-	return escaped
+	return printJSON(w, deadJSON{showLocation(m.Location), m.ID, m.Key, m.SubKey, m.Attempts, m.LastError, m.Since.UTC(), toContentJSON(m.Message)})
 }

@@ -22,23 +22,20 @@ func groupCommand() *cobra.Command {
 }
 
 func groupListCommand() *cobra.Command {
-	var broker clientFlags
-	cmd := &cobra.Command{
-		Use:   "list TOPIC",
-		Short: "List a topic's groups, with their backlogs and settings",
-		Args:  oneTopic,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
-				topic, err := admin.Topic(cmd.Context(), args[0])
-				if err != nil {
-					return err
-				}
-				return printGroups(cmd.OutOrStdout(), args[0], topic)
-			})
-		},
-	}
-	broker.register(cmd.Flags())
-	return cmd
+	cmd := &cobra.Command{Use: "list TOPIC", Short: "List a topic's groups, with their backlogs and settings", Args: oneTopic}
+	return showing(cmd, func(cmd *cobra.Command, admin *lanemq.Admin, args []string, asJSON bool) error {
+		topic, err := admin.Topic(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if topic.UnlistedGroups > 0 {
+			defer fmt.Fprintf(cmd.ErrOrStderr(), "the list leaves out the newest %s\n", counted(int64(topic.UnlistedGroups), "group"))
+		}
+		if asJSON {
+			return printJSON(cmd.OutOrStdout(), groupsJSON(topic)...)
+		}
+		return printGroups(cmd.OutOrStdout(), args[0], topic)
+	})
 }
 
 const noGroups = "It has no groups. Its first consumer makes one, and so does lanemq group create."
@@ -51,12 +48,12 @@ func printGroups(w io.Writer, name string, topic lanemq.TopicStatus) error {
 	if len(topic.Groups) == 0 {
 		return new(table).print(w, topicLine(name, topic), noGroups)
 	}
-	states := newTable("GROUP", "BACKLOG", "FAILING", "HELD", "DEAD", "DROPPED", "CONSUMERS", "PAUSED")
-	settings := newTable("GROUP", "ON FAILURE", "STRICT", "FILTER")
+	states := newTable("GROUP", "BACKLOG", "FAILING", "HELD", "DEAD", "DROPPED", "EXPIRED", "CONSUMERS", "PAUSED")
+	settings := newTable("GROUP", "ON FAILURE", "STRICT", "LIMITS", "FILTER")
 	for _, group := range slices.Sorted(maps.Keys(topic.Groups)) {
 		g := topic.Groups[group]
-		states.add(group, g.Backlog, g.Failing, g.Held, g.Dead, g.Dropped, g.Consumers, showPaused(g))
-		settings.add(group, showPolicy(g.FailurePolicy), g.Strict, cmp.Or(filterFlags(g.Filter), "none"))
+		states.add(group, g.Backlog, g.Failing, g.Held, g.Dead, g.Dropped, g.Expired, g.Consumers, showPaused(g))
+		settings.add(group, showPolicy(g.FailurePolicy), g.Strict, showLimits(g), cmp.Or(filterFlags(g.Filter), none))
 	}
 	if err := states.print(w, topicLine(name, topic), ""); err != nil {
 		return err
@@ -81,18 +78,21 @@ func groupCreateCommand() *cobra.Command {
 		Use:   "create TOPIC --group GROUP",
 		Short: "Make a group, so that it collects messages before its first consumer",
 		Long: "Make a group, and its topic if need be. Its filter and --strict cannot be changed later.\n" +
-			"A group that exists with the same filter stays where it is, and takes the failure flags that are given.",
+			"A group that exists with the same filter stays where it is, and takes the failure and limit flags that are given.",
 		Example: `  lanemq group create orders --group billing --start latest --filter 'metadata.type == "paid"' --max-attempts 10`,
 	}
 	registerGroup(cmd.Flags(), &cfg)
 	registerPolicy(cmd.Flags(), &cfg.FailurePolicy)
+	limits := registerLimits(cmd.Flags())
 	return onGroup(cmd, func(ctx context.Context, t target) error {
 		outcome := "exists, and stays where it is"
-		if _, err := t.status(ctx); errors.Is(err, lanemq.ErrNotFound) {
+		status, err := t.status(ctx)
+		if errors.Is(err, lanemq.ErrNotFound) {
 			outcome = "created"
 		} else if err != nil {
 			return err
 		}
+		cfg.Limits = limits.onto(status)
 		if err := t.Create(ctx, cfg); err != nil {
 			return explainMismatch(ctx, t, cfg, err)
 		}
@@ -103,21 +103,34 @@ func groupCreateCommand() *cobra.Command {
 
 func groupSetCommand() *cobra.Command {
 	var policy lanemq.FailurePolicy
+	var limits limitFlags
 	cmd := &cobra.Command{
 		Use:   "set TOPIC --group GROUP",
-		Short: "Change a group's failure policy",
-		Long: "Change the parts of a group's failure policy that are given, from each message's next failure on.\n" +
+		Short: "Change a group's failure policy or limits",
+		Long: "Change the parts of a group's failure policy and limits that are given. A policy holds from each message's next failure on.\n" +
 			"A consumer that has a policy of its own sets that when it joins.",
 		Example: "  lanemq group set orders --group billing --max-attempts 10 --on-limit dead",
 		PreRunE: func(*cobra.Command, []string) error {
-			if policy == (lanemq.FailurePolicy{}) {
-				return errors.New("nothing to set; give --min-backoff, --max-backoff, --max-attempts or --on-limit")
+			if policy == (lanemq.FailurePolicy{}) && !limits.given() {
+				return errors.New("nothing to set; give --min-backoff, --max-backoff, --max-attempts, --on-limit, --limit-idle, --limit-messages or --limit-bytes")
 			}
 			return nil
 		},
 	}
 	registerPolicy(cmd.Flags(), &policy)
+	limits = registerLimits(cmd.Flags())
 	return changeGroup(cmd, func(ctx context.Context, t target) error {
+		if limits.given() {
+			// To create a group that exists is how its limits are replaced.
+			has, err := t.status(ctx)
+			if err == nil {
+				err = t.Create(ctx, lanemq.GroupConfig{Filter: has.Filter, Strict: has.Strict, FailurePolicy: policy, Limits: limits.onto(has)})
+			}
+			if err != nil {
+				return err
+			}
+			return tellStatus(cmd, t, "changed", func(g lanemq.GroupStatus) string { return showPolicy(g.FailurePolicy) + "; limits: " + showLimits(g) })
+		}
 		if err := t.SetFailurePolicy(ctx, policy); err != nil {
 			return err
 		}

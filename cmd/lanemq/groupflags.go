@@ -14,18 +14,40 @@ import (
 
 const positionHelp = "earliest, latest, an RFC 3339 time, or a duration ago such as 2h"
 
+// groupFields are those of a declared group. Each reads and writes cfg.
+func groupFields(cfg *lanemq.GroupConfig) *pflag.FlagSet {
+	fields := newFields()
+	registerGroup(fields, cfg)
+	registerPolicy(fields, &cfg.FailurePolicy)
+	return fields
+}
+
 // registerGroup has the flags that are settled when a group is made.
 func registerGroup(flags *pflag.FlagSet, cfg *lanemq.GroupConfig) {
-	flags.Var(&position{to: &cfg.Start, text: "earliest"}, "start", "where a new group begins: "+positionHelp)
-	flags.StringVar(&cfg.Filter.KeyPattern, "key-pattern", "", "only keys that match this `PATTERN`, in which * is any text")
-	flags.StringVar(&cfg.Filter.Expression, "filter", "", "only messages for which this CEL `EXPRESSION` on id, key, sub_key and metadata is true")
-	flags.BoolVar(&cfg.Strict, "strict", false, "ignore sub-keys, so that each key is one lane")
+	flags.Var(&position{to: &cfg.Start, text: startText(cfg.Start)}, "start", "where a new group begins: "+positionHelp)
+	flags.BoolVar(&cfg.SkipRetained, "skip-retained", cfg.SkipRetained, "leave out the retained messages, which come first when starting at the latest")
+	registerFilter(flags, &cfg.Filter)
+	flags.BoolVar(&cfg.Strict, "strict", cfg.Strict, "ignore sub-keys, so that each key is one lane")
+}
+
+// startText is for a declared group, which cannot start at a time.
+func startText(p lanemq.Position) string {
+	if p == lanemq.Latest() {
+		return "latest"
+	}
+	return "earliest"
+}
+
+func registerFilter(flags *pflag.FlagSet, f *lanemq.Filter) {
+	flags.StringVar(&f.KeyPattern, "key-pattern", f.KeyPattern, "only keys that match this `PATTERN`, in which * is any text")
+	flags.StringVar(&f.MQTT, "mqtt-filter", f.MQTT, "only keys that match this MQTT topic `FILTER`, with + and #")
+	flags.StringVar(&f.Expression, "filter", f.Expression, "only messages for which this CEL `EXPRESSION` on id, key, sub_key and metadata is true")
 }
 
 func registerPolicy(flags *pflag.FlagSet, p *lanemq.FailurePolicy) {
-	flags.Var(newPeriod(&p.MinBackoff, 0), "min-backoff", "the wait after a first failure, which then doubles (a new group has 100ms)")
-	flags.Var(newPeriod(&p.MaxBackoff, 0), "max-backoff", "the longest wait between attempts (a new group has 30s)")
-	flags.Var(attemptLimit{newAmount(&p.MaxAttempts, 0)}, "max-attempts", `the limit on a message's attempts, or "none" (a new group has none)`)
+	flags.Var((*span)(&p.MinBackoff), "min-backoff", "the wait after a first failure, which then doubles (a new group has 100ms)")
+	flags.Var((*span)(&p.MaxBackoff), "max-backoff", "the longest wait between attempts (a new group has 30s)")
+	flags.Var(attemptLimit{(*amount)(&p.MaxAttempts)}, "max-attempts", `the limit on a message's attempts, or "none" (a new group has none)`)
 	flags.Var((*onLimit)(&p.OnLimit), "on-limit", "at the limit, hold the lane or mark the message dead (a new group holds)")
 }
 
@@ -34,6 +56,9 @@ func filterFlags(f lanemq.Filter) string {
 	var words []string
 	if f.KeyPattern != "" {
 		words = append(words, "--key-pattern", f.KeyPattern)
+	}
+	if f.MQTT != "" {
+		words = append(words, "--mqtt-filter", f.MQTT)
 	}
 	if f.Expression != "" {
 		words = append(words, "--filter", f.Expression)
@@ -49,7 +74,7 @@ func explainMismatch(ctx context.Context, t target, asked lanemq.GroupConfig, er
 	switch has, statusErr := t.status(ctx); {
 	case statusErr != nil:
 	case has.Filter != asked.Filter && has.Filter == lanemq.Filter{}:
-		return fmt.Errorf("group %s has no filter, and cannot get one; use another group, or leave out --key-pattern and --filter", t.name)
+		return fmt.Errorf("group %s has no filter, and cannot get one; use another group, or leave out --key-pattern, --mqtt-filter and --filter", t.name)
 	case has.Filter != asked.Filter:
 		return fmt.Errorf("group %s has a filter, which cannot change; use another group, or state exactly this one: %s", t.name, filterFlags(has.Filter))
 	case asked.Strict && !has.Strict:
@@ -99,8 +124,18 @@ func (p *position) Set(text string) error {
 // attemptLimit is an amount that can also be lifted.
 type attemptLimit struct{ *amount }
 
+func (l attemptLimit) String() string {
+	switch *l.amount {
+	case 0:
+		return ""
+	case lanemq.NoLimit:
+		return none
+	}
+	return l.amount.String()
+}
+
 func (l attemptLimit) Set(text string) error {
-	if text == "none" {
+	if text == none {
 		*l.amount = lanemq.NoLimit
 	} else if l.amount.Set(text) != nil {
 		return errors.New(`expected a whole number above zero, or "none"`)

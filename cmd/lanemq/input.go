@@ -25,10 +25,15 @@ const (
 type lineFormat struct {
 	topic, keyField, subKeyField, dedupField string
 	delay                                    time.Duration
+	// clear retains an empty payload.
+	retain, clear bool
 }
 
 func (f lineFormat) message(line []byte) (lanemq.Message, error) {
-	m := lanemq.Message{Topic: f.topic, Payload: line, Delay: f.delay}
+	m := lanemq.Message{Topic: f.topic, Payload: line, Delay: f.delay, Retain: f.retain || f.clear}
+	if f.clear {
+		m.Payload = nil
+	}
 	if f.keyField == "" && f.dedupField == "" {
 		return m, nil
 	}
@@ -91,7 +96,7 @@ func (in *input) fill(ctx context.Context, lines *jsonl.Reader, format lineForma
 		if err != nil {
 			return err
 		}
-		if err := in.room.Acquire(ctx, int64(len(line))); err != nil {
+		if err := in.room.Acquire(ctx, int64(len(m.Payload))); err != nil {
 			return err
 		}
 		select {

@@ -17,6 +17,7 @@ import (
 func lanesCommand() *cobra.Command {
 	var broker clientFlags
 	var group string
+	var asJSON bool
 	var query lanemq.LanesQuery
 	cmd := &cobra.Command{
 		Use:   "lanes TOPIC",
@@ -27,7 +28,7 @@ func lanesCommand() *cobra.Command {
 		Args:    oneTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return inFlagTerms(broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
-				return showLanes(cmd, admin, args[0], group, query)
+				return showLanes(cmd, admin, args[0], group, query, asJSON)
 			}))
 		},
 	}
@@ -36,11 +37,12 @@ func lanesCommand() *cobra.Command {
 	flags.StringVar(&group, "group", "", "only this `GROUP` (default: every group)")
 	flags.Var((*someText)(&query.Key), "key", "only this `KEY`")
 	flags.Var(newAmount(&query.Limit, 10), "limit", "the most entries in each list, up to 1000")
+	registerJSON(flags, &asJSON)
 	broker.register(flags)
 	return cmd
 }
 
-func showLanes(cmd *cobra.Command, admin *lanemq.Admin, name, only string, query lanemq.LanesQuery) error {
+func showLanes(cmd *cobra.Command, admin *lanemq.Admin, name, only string, query lanemq.LanesQuery, asJSON bool) error {
 	topic, err := admin.Topic(cmd.Context(), name)
 	if err != nil {
 		return err
@@ -61,10 +63,18 @@ func showLanes(cmd *cobra.Command, admin *lanemq.Admin, name, only string, query
 		} else if err != nil {
 			return err
 		}
-		if err := v.print(cmd.OutOrStdout(), time.Now()); err != nil {
+		if asJSON {
+			err = printJSON(cmd.OutOrStdout(), toLanesJSON(group, v.state, v.report))
+		} else {
+			err = v.print(cmd.OutOrStdout(), time.Now())
+		}
+		if err != nil {
 			return err
 		}
 		heading = nil
+	}
+	if asJSON {
+		return nil
 	}
 	return new(table).print(cmd.OutOrStdout(), heading...)
 }

@@ -1,4 +1,4 @@
-// Command lanemq runs a LaneMQ node, manages topics and groups, and publishes
+// Command lanemq runs a LaneMQ node, manages domains, topics, groups and routes, and publishes
 // and consumes lines of text.
 package main
 
@@ -29,15 +29,16 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		Use:   "lanemq",
 		Short: "A message broker whose messages are transactional and ordered by key",
 		Long: "LaneMQ is a message broker whose messages are transactional and ordered by key.\n\n" +
-			"A flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD. Commands that change a\n" +
-			"running group take only --addr and --timeout from there.",
+			"A flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD. Settings, routes and\n" +
+			"changes to a running group are taken only from the command line.",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
 	}
 	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
 		lanesCommand(), groupCommand(), deadCommand(),
-		topicCommand(), domainCommand(), clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
+		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
+		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

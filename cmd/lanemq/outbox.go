@@ -30,10 +30,17 @@ func onOutbox(cmd *cobra.Command, use func(ctx context.Context, box anyOutbox) e
 
 func outboxStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the backlog and its age", Args: noArguments}
+	var asJSON bool
+	registerJSON(cmd.Flags(), &asJSON)
 	return onOutbox(cmd, func(ctx context.Context, box anyOutbox) error {
 		s, err := box.Status(ctx)
 		if err != nil {
 			return err
+		}
+		if asJSON {
+			return printJSON(cmd.OutOrStdout(), map[string]int64{
+				"backlog": int64(s.Backlog), "oldest_ms": s.OldestAge.Milliseconds(), "parked": int64(s.Parked), "relays": int64(s.Relays),
+			})
 		}
 		rows := newTable("BACKLOG", "OLDEST", "PARKED", "RELAYS")
 		rows.add(s.Backlog, s.OldestAge.Round(time.Millisecond), s.Parked, s.Relays)
@@ -41,9 +48,28 @@ func outboxStatusCommand() *cobra.Command {
 	})
 }
 
+type parkedJSON struct {
+	Position int64  `json:"position"`
+	Topic    string `json:"topic"`
+	Key      string `json:"key"`
+	Age      int64  `json:"parked_for_ms"`
+	Reason   string `json:"reason"`
+}
+
 func outboxParkedCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "parked", Short: "List the rows that wait for an operator", Args: noArguments}
+	var asJSON bool
+	registerJSON(cmd.Flags(), &asJSON)
 	return onOutbox(cmd, func(ctx context.Context, box anyOutbox) error {
+		if asJSON {
+			return eachParkedPage(ctx, box, func(page []outbox.ParkedRow) error {
+				objects := make([]parkedJSON, len(page))
+				for i, r := range page {
+					objects[i] = parkedJSON{r.Position, r.Topic, r.Key, r.Age.Milliseconds(), r.Reason}
+				}
+				return printJSON(cmd.OutOrStdout(), objects...)
+			})
+		}
 		rows := newTable("POSITION", "TOPIC", "KEY", "PARKED FOR", "REASON")
 		// A page at a time, so that memory does not grow with their number.
 		err := eachParkedPage(ctx, box, func(page []outbox.ParkedRow) error {

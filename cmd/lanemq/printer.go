@@ -14,6 +14,7 @@ import (
 // that is confirmed must have left the process.
 type printer struct {
 	stdout  io.Writer
+	asJSON  bool
 	limit   int64 // zero for none
 	printed *atomic.Int64
 	// writing is set during a write, which blocks if nobody reads.
@@ -35,9 +36,7 @@ func (p *printer) handle(ctx context.Context, delivery *lanemq.Delivery) error {
 	p.writing.Store(true)
 	defer p.writing.Store(false)
 
-	// One write, so that consumers which share a file do not mix their lines.
-	p.line = append(append(p.line[:0], delivery.Payload...), '\n')
-	if _, err := p.stdout.Write(p.line); err != nil {
+	if err := p.write(delivery); err != nil {
 		p.finish(fmt.Errorf("cannot print: %w", err))
 		return lanemq.ErrNotHandled
 	}
@@ -45,6 +44,27 @@ func (p *printer) handle(ctx context.Context, delivery *lanemq.Delivery) error {
 		p.finish(nil)
 	}
 	return nil
+}
+
+type deliveryJSON struct {
+	Topic    string `json:"topic"`
+	At       string `json:"at"`
+	ID       string `json:"id"`
+	Key      string `json:"key"`
+	SubKey   string `json:"sub_key"`
+	Retained bool   `json:"retained"`
+	contentJSON
+}
+
+// write makes one call, so that consumers which share a file do not mix their lines.
+func (p *printer) write(d *lanemq.Delivery) error {
+	if p.asJSON {
+		at := showLocation(lanemq.Location{Partition: d.Partition, Offset: d.Offset})
+		return printJSON(p.stdout, deliveryJSON{d.Topic, at, d.ID, d.Key, d.SubKey, d.Retained, toContentJSON(d.Message)})
+	}
+	p.line = append(append(p.line[:0], d.Payload...), '\n')
+	_, err := p.stdout.Write(p.line)
+	return err
 }
 
 func (p *printer) finish(err error) {

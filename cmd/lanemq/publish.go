@@ -36,6 +36,12 @@ func publishCommand() *cobra.Command {
 			if format.subKeyField != "" && format.keyField == "" {
 				return errors.New("--sub-key-field needs --key-field")
 			}
+			if format.retain && format.clear {
+				return errors.New("--retain and --clear-retained cannot be used together")
+			}
+			if (format.retain || format.clear) && format.keyField == "" {
+				return errors.New("--retain and --clear-retained need --key-field, because each key has its own retained message")
+			}
 			// It may be an unset shell variable, and every copy would be stored.
 			if format.dedupField == "" && cmd.Flags().Changed("dedup-field") {
 				return errors.New("--dedup-field is empty; it must name a field")
@@ -53,6 +59,9 @@ func publishCommand() *cobra.Command {
 	flags.StringVar(&format.subKeyField, "sub-key-field", "", "the JSON `FIELD` that holds each line's sub-key")
 	flags.StringVar(&format.dedupField, "dedup-field", "", "the JSON `FIELD` that holds each line's dedup ID")
 	flags.Var(newPeriod(&format.delay, 0), "delay", "keep each message back for this long after it is stored, up to 366d")
+	flags.BoolVar(&format.retain, "retain", false, "make each line its key's retained message, which new subscribers get first")
+	flags.BoolVar(&format.clear, "clear-retained", false, "send an empty message for each line's key, which clears the retained one")
+	refuseVariable(flags.Lookup("clear-retained"))
 	broker.register(flags)
 	return cmd
 }

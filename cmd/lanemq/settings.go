@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
-	"time"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -12,88 +14,124 @@ import (
 	"github.com/lanemq/lanemq"
 )
 
-// inheritable is a period that can also be left to the level above.
-type inheritable struct{ *period }
-
-func (v inheritable) Set(text string) error {
-	if text == "inherit" {
-		*v.period = 0
-		return nil
-	}
-	return v.period.Set(text)
-}
-
-func registerSettings(flags *pflag.FlagSet, s *lanemq.Settings) {
-	flags.SortFlags = false
-	flags.Var(inheritable{newPeriod(&s.DedupWindow, 0)}, "dedup-window", `how long a dedup ID is remembered, from 1s to 30d, or "inherit"`)
-}
-
-// setCommand replaces the settings of the topic or domain that it is given.
-func setCommand(what string, args cobra.PositionalArgs, configure func(*cobra.Command, *lanemq.Admin, string, lanemq.Settings) error) *cobra.Command {
+// setCommand changes the settings of a topic or a domain. It is an apply of
+// the manifest that want makes of the flags.
+func setCommand(what string, args cobra.PositionalArgs, want func(context.Context, *lanemq.Admin, string, edit) (manifest, error)) *cobra.Command {
 	var broker clientFlags
-	var settings lanemq.Settings
+	var flags editFlags
+	var dryRun, asJSON bool
 	cmd := &cobra.Command{
-		Use:   "set NAME --dedup-window DURATION",
-		Short: "Change a " + what + "'s settings",
-		Args:  args,
+		Use:     "set NAME",
+		Short:   "Change a " + what + "'s settings",
+		Long:    "Change the settings that are given, and leave the rest. The value \"inherit\" goes back to the level above.",
+		Example: "  lanemq " + what + " set shop --ttl 7d --retention inherit --declare billing --max-attempts 10",
+		Args:    args,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if !cmd.Flags().Changed("dedup-window") {
-				return errors.New("nothing to set; give --dedup-window")
+			e, err := flags.edit()
+			if err != nil {
+				return err
 			}
-			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error { return configure(cmd, admin, args[0], settings) })
+			if len(e.fields)+len(e.groups) == 0 {
+				return fmt.Errorf("nothing to set; give a flag such as --ttl or --dedup-window, and see %s --help", cmd.CommandPath())
+			}
+			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
+				m, err := want(cmd.Context(), admin, args[0], e)
+				if err != nil {
+					return err
+				}
+				return applyNow(cmd, admin, m, dryRun, asJSON)
+			})
 		},
 	}
-	registerSettings(cmd.Flags(), &settings)
+	flags.register(cmd.Flags(), what == "topic")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print what would change, but change nothing")
+	registerJSON(cmd.Flags(), &asJSON)
 	broker.register(cmd.Flags())
 	return cmd
 }
 
-func topicSetCommand() *cobra.Command {
-	return setCommand("topic", oneTopic, func(cmd *cobra.Command, admin *lanemq.Admin, name string, s lanemq.Settings) error {
-		err := admin.ConfigureTopic(cmd.Context(), name, s)
-		if err == nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "topic %s changed\n", name)
-		}
-		return err
-	})
-}
-
-func domainCommand() *cobra.Command {
-	set := setCommand("domain", cobra.ExactArgs(1), func(cmd *cobra.Command, admin *lanemq.Admin, name string, s lanemq.Settings) error {
-		err := admin.ConfigureDomain(cmd.Context(), name, s)
-		if err == nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "domain %s changed\n", name)
-		}
-		return err
-	})
-	var broker clientFlags
-	show := &cobra.Command{
-		Use:   "show NAME",
-		Short: `Show the settings of a domain, such as "default", or of a tier`,
-		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
-				info, err := admin.Domain(cmd.Context(), args[0])
-				if err != nil {
-					return err
-				}
-				return printDomain(cmd.OutOrStdout(), args[0], info)
-			})
-		},
+func applyNow(cmd *cobra.Command, admin *lanemq.Admin, m manifest, dryRun, asJSON bool) error {
+	p, err := makePlan(cmd.Context(), admin, m)
+	if err == nil && !dryRun {
+		err = p.carryOut(cmd.Context())
 	}
-	broker.register(show.Flags())
-	return commandGroup("domain", "Show and change the settings that a domain's topics inherit", show, set)
-}
-
-func printDomain(w io.Writer, name string, info lanemq.DomainInfo) error {
-	rows := newTable("DOMAIN", "DEDUP WINDOW")
-	rows.add(name, showSetting(info.Settings.DedupWindow, info.Effective.DedupWindow))
-	return rows.print(w)
-}
-
-func showSetting(own, effective time.Duration) string {
-	if own == 0 {
-		return effective.String() + " (inherited)"
+	if err != nil {
+		return err
 	}
-	return own.String()
+	return printChanges(cmd, p.changes(), dryRun, asJSON)
+}
+
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("expected one %s and got %d arguments; usage: %s", what, len(args), cmd.UseLine())
+		}
+		if args[0] == "" {
+			return errors.New("the " + what + " is empty")
+		}
+		return nil
+	}
+}
+
+// printSettings prints the table of settings, and that of the declared groups.
+func printSettings(w io.Writer, own, effective lanemq.Settings, ofTopic bool, above ...string) error {
+	rows, holding := newTable("SETTING", "OWN", "EFFECTIVE"), settingFields(&effective, ofTopic)
+	settingFields(&own, ofTopic).VisitAll(func(field *pflag.Flag) {
+		rows.add(field.Name, cmp.Or(field.Value.String(), inherit), effectiveText(holding.Lookup(field.Name)))
+	})
+	if err := rows.print(w, above...); err != nil || len(effective.Groups) == 0 {
+		return err
+	}
+	groups := newTable("DECLARED GROUP", "FROM", "SETTINGS")
+	for _, g := range effective.Groups {
+		from := "inherited"
+		if declaredIndex(own, g.Name) >= 0 {
+			from = "own"
+		}
+		var words []string
+		for _, d := range compareFields("--", groupFields(new(lanemq.GroupConfig)), groupFields(&g.GroupConfig), "") {
+			words = append(words, d.Field+"="+shellWord(d.To))
+		}
+		groups.add(g.Name, from, cmp.Or(strings.Join(words, " "), "the defaults"))
+	}
+	return groups.print(w, "")
+}
+
+// effectiveText names the default of a setting that no level has.
+func effectiveText(field *pflag.Flag) string {
+	switch text := field.Value.String(); {
+	case text != "":
+		return text
+	case strings.HasPrefix(field.Name, "retention"):
+		return "the node's"
+	}
+	return none
+}
+
+// showSetting is one setting as a cell of a list.
+func showSetting(name string, own, effective lanemq.Settings) string {
+	if text := settingFields(&own, false).Lookup(name).Value.String(); text != "" {
+		return text
+	}
+	return effectiveText(settingFields(&effective, false).Lookup(name)) + " (inherited)"
+}
+
+// usage is what a quota counts.
+type usage struct {
+	Messages uint64 `json:"messages"`
+	Bytes    uint64 `json:"bytes"`
+}
+
+func printUsage(w io.Writer, used usage, quota lanemq.Quota) error {
+	rows := newTable("UNCONFIRMED", "NOW", "QUOTA", "USED")
+	add := func(what string, now uint64, limit int64) {
+		if limit > 0 {
+			rows.add(what, now, limit, fmt.Sprintf("%d%%", int(100*float64(now)/float64(limit))))
+		} else {
+			rows.add(what, now, none, "-")
+		}
+	}
+	add("messages", used.Messages, quota.Messages)
+	add("bytes", used.Bytes, quota.Bytes)
+	return rows.print(w, "")
 }

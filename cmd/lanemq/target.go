@@ -33,7 +33,7 @@ func newTarget(cmd *cobra.Command, admin *lanemq.Admin, topic, name string) targ
 // fieldNames rewords the client's refusal of a setting in the user's terms.
 var fieldNames = strings.NewReplacer(
 	"MinBackoff", "--min-backoff", "MaxBackoff", "--max-backoff", "MaxAttempts", "--max-attempts", "the Limit", "--limit",
-	"NoLimit", `"none"`, "each part of the Filter", "each of --key-pattern and --filter",
+	"NoLimit", `"none"`, "each part of the Filter", "each of --key-pattern, --mqtt-filter and --filter",
 )
 
 func inFlagTerms(err error) error {

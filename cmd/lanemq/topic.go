@@ -1,8 +1,8 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"io"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -11,21 +11,34 @@ import (
 )
 
 func topicCommand() *cobra.Command {
-	return commandGroup("topic", "Create, list, change and delete topics",
-		topicCreateCommand(), topicListCommand(), topicSetCommand(), topicDeleteCommand())
+	list := showing(&cobra.Command{Use: "list", Short: "List the topics", Args: cobra.NoArgs}, listTopics)
+	show := showing(&cobra.Command{Use: "show NAME", Short: "Show a topic's settings, quota use and counts", Args: oneTopic}, showTopic)
+	set := setCommand("topic", oneTopic, func(ctx context.Context, admin *lanemq.Admin, name string, e edit) (manifest, error) {
+		info, err := admin.TopicInfo(ctx, name) // a plan would make a missing one
+		return manifest{topics: []wantedTopic{{name: info.Name, edit: e}}}, err
+	})
+	return commandGroup("topic", "Create, list, show, change and delete topics", topicCreateCommand(), list, show, set, topicDeleteCommand())
 }
 
 func topicCreateCommand() *cobra.Command {
 	var broker clientFlags
 	var cfg lanemq.TopicConfig
+	var settings editFlags
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make a topic",
-		Long: "Make a topic, or do nothing if it exists with as many partitions. Their number cannot be changed later.\n" +
+		Long: "Make a topic, or do nothing if it exists as it is asked for. Its partitions and --spread cannot be changed later.\n" +
 			"A topic of one partition needs no command: its first publish or consumer makes it.",
 		Example: "  lanemq topic create orders --partitions 6",
 		Args:    oneTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			e, err := settings.edit()
+			if err == nil {
+				cfg.Settings, err = e.onto(lanemq.Settings{}, true)
+			}
+			if err != nil {
+				return err
+			}
 			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
 				if err := admin.CreateTopic(cmd.Context(), args[0], cfg); err != nil {
 					return err
@@ -38,38 +51,10 @@ func topicCreateCommand() *cobra.Command {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(newAmount(&cfg.Partitions, 1), "partitions", "how many partitions spread its writes over nodes and stores")
 	cmd.Flags().BoolVar(&cfg.Spread, "spread", false, "route by key and sub-key together, so that one key uses every partition; refuses barriers")
-	registerSettings(cmd.Flags(), &cfg.Settings)
+	settings.register(cmd.Flags(), true)
+	cmd.Flag("undeclare").Hidden = true // a new topic has none
 	broker.register(cmd.Flags())
 	return cmd
-}
-
-func topicListCommand() *cobra.Command {
-	var broker clientFlags
-	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List the topics",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
-				topics, err := admin.Topics(cmd.Context())
-				if err != nil {
-					return err
-				}
-				return printTopics(cmd.OutOrStdout(), topics)
-			})
-		},
-	}
-	broker.register(cmd.Flags())
-	return cmd
-}
-
-func printTopics(w io.Writer, topics []lanemq.TopicInfo) error {
-	rows := newTable("TOPIC", "PARTITIONS", "WITHOUT PRIMARY", "SPREAD", "DEDUP WINDOW")
-	for _, topic := range topics {
-		rows.add(topic.Name, len(topic.Partitions), withoutPrimary(topic), topic.Spread,
-			showSetting(topic.Settings.DedupWindow, topic.Effective.DedupWindow))
-	}
-	return rows.print(w)
 }
 
 func withoutPrimary(topic lanemq.TopicInfo) (n int) {
@@ -86,7 +71,7 @@ func topicDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "delete NAME",
 		Short: "Delete a topic with its messages and groups",
-		Long:  "Delete a topic with its groups and messages, confirmed or not. It is refused while a half message is undecided.",
+		Long:  "Delete a topic with its groups and messages, confirmed or not. It is refused while a half message is undecided,\nor a route has the topic.",
 		Args:  oneTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return broker.withAdmin(cmd.Context(), func(admin *lanemq.Admin) error {
