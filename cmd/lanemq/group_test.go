@@ -23,8 +23,8 @@ func TestAGroupIsMadeChangedListedAndDeleted(t *testing.T) {
 	o.says("group g changed; backoff 1s to 1m0s, dead after 3 attempts", "group set t --group g --on-limit dead --max-backoff 1m")
 	o.says("group g changed; backoff 1s to 1m0s, dead after a permanent error", "group set t --group g --max-attempts none")
 	require.Equal(t, "Topic t: 3 partitions, 5 stored, 1 delayed, 0 undecided\n\n"+
-		"GROUP BACKLOG FAILING HELD DEAD DROPPED CONSUMERS PAUSED\ng 2 0 0 0 0 0 no\n\n"+
-		"GROUP ON FAILURE STRICT FILTER\ng backoff 1s to 1m0s, dead after a permanent error true --key-pattern 'A*'\n", o.prints("group list t"))
+		"GROUP BACKLOG FAILING HELD DEAD DROPPED EXPIRED CONSUMERS PAUSED\ng 2 0 0 0 0 0 0 no\n\n"+
+		"GROUP ON FAILURE STRICT LIMITS FILTER\ng backoff 1s to 1m0s, dead after a permanent error true none --key-pattern 'A*'\n", o.prints("group list t"))
 	o.says("2 messages given up by deleting group g", "group delete t --group g")
 	require.Empty(t, topicStatus(t, o.client, "t").Groups)
 }
@@ -42,7 +42,7 @@ func TestSeek(t *testing.T) {
 		require.EqualValues(t, 3, o.group().Backlog)
 		o.says("3 messages given up by moving group g", "group seek t --group g --to latest")
 	}
-	require.Contains(t, o.prints("group list t"), "g 0 0 0 0 11 0 no")
+	require.Contains(t, o.prints("group list t"), "g 0 0 0 0 11 0 0 no")
 	require.Equal(t, "3\n", o.prints("consume t --group h --count 1 --start", between))
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -35,7 +34,7 @@ func (o operator) run(line string, more ...string) *command {
 // prints returns standard output, with each run of spaces as one.
 func (o operator) prints(line string, more ...string) string {
 	o.t.Helper()
-	return regexp.MustCompile(" +").ReplaceAllString(o.run(line, more...).succeeds(o.t), " ")
+	return squeezed(o.run(line, more...).succeeds(o.t))
 }
 
 func (o operator) says(want, line string, more ...string) {

@@ -39,6 +39,9 @@ func operateOutbox(t *testing.T, d *sqltest.Database, db string) {
 	eventually(t, func() bool { return strings.Contains(relay.stderr.String(), "parked=2 relays=1") })
 	require.Regexp(t, `\n2 +orders +k +\S+ +.*JSON object.*\n4 +a\\x1b\[2J +\S+ +.*the topic.*\n$`, run("outbox parked").succeeds(t))
 
+	require.Subset(t, objects(t, run("outbox parked --json").succeeds(t))[1], map[string]any{"position": 4.0, "topic": "a\x1b[2J"})
+	require.Subset(t, objects(t, run("outbox status --json").succeeds(t))[0], map[string]any{"parked": 2.0})
+
 	run("outbox drop 4 3").fails(t, "no row is parked at position 3")
 	run("outbox drop 4").succeeds(t)
 	d.Exec("UPDATE {outbox} SET metadata = NULL")

@@ -22,9 +22,9 @@ func TestTopicsAreCreatedListedAndDeleted(t *testing.T) {
 	execute(t, "", "topic", "create", "wide", "--partitions", "257").fails(t, "from 1 to 256")
 	execute(t, "", "topic", "create", "lane://shop/stock", "--spread", "--dedup-window", "2d").succeeds(t)
 	require.Equal(t, ""+
-		"TOPIC              PARTITIONS  WITHOUT PRIMARY  SPREAD  DEDUP WINDOW\n"+
-		"orders             12          0                false   24h0m0s (inherited)\n"+
-		"lane://shop/stock  1           0                true    48h0m0s\n",
+		"TOPIC              PARTITIONS  WITHOUT PRIMARY  SPREAD  MODE                 TTL               DEDUP WINDOW\n"+
+		"orders             12          0                false   fan-out (inherited)  none (inherited)  1d (inherited)\n"+
+		"lane://shop/stock  1           0                true    fan-out (inherited)  none (inherited)  2d\n",
 		execute(t, "", "topic", "list").succeeds(t))
 
 	execute(t, "a\n", "publish", "orders").succeeds(t)
@@ -82,16 +82,16 @@ func TestDedupWindowIsInheritedFromTierAndDomain(t *testing.T) {
 	execute(t, "", "topic", "set", topic, "--dedup-window", "1h").fails(t, "not found")
 	execute(t, "", "topic", "create", topic).succeeds(t)
 	for _, step := range [][4]string{
-		{"domain", "shop", "30d", "720h0m0s (inherited)"},
+		{"domain", "shop", "30d", "30d (inherited)"},
 		{"domain", "shop~dev", "5s", "5s (inherited)"},
-		{"topic", topic, "1m", "1m0s"},
+		{"topic", topic, "1m", "1m"},
 		{"topic", topic, "inherit", "5s (inherited)"},
-		{"domain", "shop~dev", "inherit", "720h0m0s (inherited)"},
+		{"domain", "shop~dev", "inherit", "30d (inherited)"},
 	} {
 		execute(t, "", step[0], "set", step[1], "--dedup-window", step[2]).succeeds(t)
 		require.Contains(t, execute(t, "", "topic", "list").succeeds(t), "  "+step[3]+"\n")
 	}
-	require.Contains(t, execute(t, "", "domain", "show", "default").succeeds(t), "24h0m0s (inherited)")
+	require.Regexp(t, "\ndedup-window +inherit +1d\n", execute(t, "", "domain", "show", "default").succeeds(t))
 	execute(t, "", "domain", "set", "shop", "--dedup-window", "31d").fails(t, "from 1 second to 30 days")
 	execute(t, "", "domain", "set", "shop", "--dedup-window", "999ms").fails(t, "from 1 second to 30 days")
 	execute(t, "", "domain", "set", "shop").fails(t, "--dedup-window")
