@@ -25,6 +25,66 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Loan_End int32
+
+const (
+	// It is still lent.
+	Loan_END_UNSPECIFIED Loan_End = 0
+	Loan_END_CONFIRMED   Loan_End = 1
+	Loan_END_NACKED      Loan_End = 2
+	Loan_END_RELEASED    Loan_End = 3
+	Loan_END_TIMED_OUT   Loan_End = 4
+	// It was from before a seek.
+	Loan_END_VOID Loan_End = 5
+)
+
+// Enum value maps for Loan_End.
+var (
+	Loan_End_name = map[int32]string{
+		0: "END_UNSPECIFIED",
+		1: "END_CONFIRMED",
+		2: "END_NACKED",
+		3: "END_RELEASED",
+		4: "END_TIMED_OUT",
+		5: "END_VOID",
+	}
+	Loan_End_value = map[string]int32{
+		"END_UNSPECIFIED": 0,
+		"END_CONFIRMED":   1,
+		"END_NACKED":      2,
+		"END_RELEASED":    3,
+		"END_TIMED_OUT":   4,
+		"END_VOID":        5,
+	}
+)
+
+func (x Loan_End) Enum() *Loan_End {
+	p := new(Loan_End)
+	*p = x
+	return p
+}
+
+func (x Loan_End) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Loan_End) Descriptor() protoreflect.EnumDescriptor {
+	return file_lanemq_journal_v1_journal_proto_enumTypes[0].Descriptor()
+}
+
+func (Loan_End) Type() protoreflect.EnumType {
+	return &file_lanemq_journal_v1_journal_proto_enumTypes[0]
+}
+
+func (x Loan_End) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Loan_End.Descriptor instead.
+func (Loan_End) EnumDescriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15, 0}
+}
+
 type Failure_State int32
 
 const (
@@ -63,11 +123,11 @@ func (x Failure_State) String() string {
 }
 
 func (Failure_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_lanemq_journal_v1_journal_proto_enumTypes[0].Descriptor()
+	return file_lanemq_journal_v1_journal_proto_enumTypes[1].Descriptor()
 }
 
 func (Failure_State) Type() protoreflect.EnumType {
-	return &file_lanemq_journal_v1_journal_proto_enumTypes[0]
+	return &file_lanemq_journal_v1_journal_proto_enumTypes[1]
 }
 
 func (x Failure_State) Number() protoreflect.EnumNumber {
@@ -76,7 +136,7 @@ func (x Failure_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure_State.Descriptor instead.
 func (Failure_State) EnumDescriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16, 0}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Records is the part of a batch that changes the partition's state.
@@ -142,6 +202,7 @@ type Record struct {
 	//	*Record_Retain
 	//	*Record_Tally
 	//	*Record_Swap
+	//	*Record_Loan
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -310,6 +371,15 @@ func (x *Record) GetSwap() *Swap {
 	return nil
 }
 
+func (x *Record) GetLoan() *Loan {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Loan); ok {
+			return x.Loan
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -370,6 +440,10 @@ type Record_Swap struct {
 	Swap *Swap `protobuf:"bytes,14,opt,name=swap,proto3,oneof"`
 }
 
+type Record_Loan struct {
+	Loan *Loan `protobuf:"bytes,15,opt,name=loan,proto3,oneof"`
+}
+
 func (*Record_Append) isRecord_Kind() {}
 
 func (*Record_Decide) isRecord_Kind() {}
@@ -397,6 +471,8 @@ func (*Record_Retain) isRecord_Kind() {}
 func (*Record_Tally) isRecord_Kind() {}
 
 func (*Record_Swap) isRecord_Kind() {}
+
+func (*Record_Loan) isRecord_Kind() {}
 
 // Append takes the batch's next messages into the partition.
 type Append struct {
@@ -1316,6 +1392,134 @@ func (x *Member) GetPriority() int32 {
 	return 0
 }
 
+// Loan is a run that is lent against a receipt. One that has ended has only
+// group, id, confirmed, expires and end.
+type Loan struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Group       uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Id          []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Incarnation uint32                 `protobuf:"varint,3,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Lane        *Lane                  `protobuf:"bytes,4,opt,name=lane,proto3" json:"lane,omitempty"`
+	// The run as it was lent, and how many of those are confirmed.
+	Offsets   []uint64 `protobuf:"varint,5,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	Confirmed uint32   `protobuf:"varint,6,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	Holder    string   `protobuf:"bytes,7,opt,name=holder,proto3" json:"holder,omitempty"`
+	Since     int64    `protobuf:"varint,8,opt,name=since,proto3" json:"since,omitempty"`
+	TimeoutMs uint64   `protobuf:"varint,9,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// When it times out or, if it has ended, is forgotten.
+	Expires       int64    `protobuf:"varint,10,opt,name=expires,proto3" json:"expires,omitempty"`
+	End           Loan_End `protobuf:"varint,11,opt,name=end,proto3,enum=lanemq.journal.v1.Loan_End" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loan) Reset() {
+	*x = Loan{}
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loan) ProtoMessage() {}
+
+func (x *Loan) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loan.ProtoReflect.Descriptor instead.
+func (*Loan) Descriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Loan) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Loan) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *Loan) GetIncarnation() uint32 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Loan) GetLane() *Lane {
+	if x != nil {
+		return x.Lane
+	}
+	return nil
+}
+
+func (x *Loan) GetOffsets() []uint64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *Loan) GetConfirmed() uint32 {
+	if x != nil {
+		return x.Confirmed
+	}
+	return 0
+}
+
+func (x *Loan) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Loan) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Loan) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *Loan) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Loan) GetEnd() Loan_End {
+	if x != nil {
+		return x.End
+	}
+	return Loan_END_UNSPECIFIED
+}
+
 type Confirm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1327,7 +1531,7 @@ type Confirm struct {
 
 func (x *Confirm) Reset() {
 	*x = Confirm{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1543,7 @@ func (x *Confirm) String() string {
 func (*Confirm) ProtoMessage() {}
 
 func (x *Confirm) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[15]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1556,7 @@ func (x *Confirm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Confirm.ProtoReflect.Descriptor instead.
 func (*Confirm) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Confirm) GetGroup() uint32 {
@@ -1390,7 +1594,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1606,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[16]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1619,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Failure) GetGroup() uint32 {
@@ -1507,6 +1711,7 @@ type Chunk struct {
 	//	*Chunk_PausedKey
 	//	*Chunk_Retained
 	//	*Chunk_Swap
+	//	*Chunk_Loan
 	Kind          isChunk_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1514,7 +1719,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1731,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[17]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1744,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{17}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Chunk) GetKind() isChunk_Kind {
@@ -1675,6 +1880,15 @@ func (x *Chunk) GetSwap() *Swap {
 	return nil
 }
 
+func (x *Chunk) GetLoan() *Loan {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_Loan); ok {
+			return x.Loan
+		}
+	}
+	return nil
+}
+
 type isChunk_Kind interface {
 	isChunk_Kind()
 }
@@ -1735,6 +1949,10 @@ type Chunk_Swap struct {
 	Swap *Swap `protobuf:"bytes,14,opt,name=swap,proto3,oneof"`
 }
 
+type Chunk_Loan struct {
+	Loan *Loan `protobuf:"bytes,15,opt,name=loan,proto3,oneof"`
+}
+
 func (*Chunk_Head) isChunk_Kind() {}
 
 func (*Chunk_Segment) isChunk_Kind() {}
@@ -1763,6 +1981,8 @@ func (*Chunk_Retained) isChunk_Kind() {}
 
 func (*Chunk_Swap) isChunk_Kind() {}
 
+func (*Chunk_Loan) isChunk_Kind() {}
+
 // Head says which batch the checkpoint ends with.
 type Head struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1784,7 +2004,7 @@ type Head struct {
 
 func (x *Head) Reset() {
 	*x = Head{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +2016,7 @@ func (x *Head) String() string {
 func (*Head) ProtoMessage() {}
 
 func (x *Head) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[18]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +2029,7 @@ func (x *Head) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Head.ProtoReflect.Descriptor instead.
 func (*Head) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{18}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Head) GetSequence() uint64 {
@@ -1900,7 +2120,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +2132,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[19]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +2145,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{19}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Segment) GetId() uint64 {
@@ -2010,7 +2230,7 @@ type Unconfirmed struct {
 
 func (x *Unconfirmed) Reset() {
 	*x = Unconfirmed{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2242,7 @@ func (x *Unconfirmed) String() string {
 func (*Unconfirmed) ProtoMessage() {}
 
 func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[20]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2255,7 @@ func (x *Unconfirmed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unconfirmed.ProtoReflect.Descriptor instead.
 func (*Unconfirmed) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{20}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Unconfirmed) GetGroup() uint32 {
@@ -2071,7 +2291,7 @@ type Decisions struct {
 
 func (x *Decisions) Reset() {
 	*x = Decisions{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2303,7 @@ func (x *Decisions) String() string {
 func (*Decisions) ProtoMessage() {}
 
 func (x *Decisions) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[21]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2316,7 @@ func (x *Decisions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decisions.ProtoReflect.Descriptor instead.
 func (*Decisions) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{21}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Decisions) GetSegment() uint64 {
@@ -2135,7 +2355,7 @@ type DedupLog struct {
 
 func (x *DedupLog) Reset() {
 	*x = DedupLog{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[22]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2147,7 +2367,7 @@ func (x *DedupLog) String() string {
 func (*DedupLog) ProtoMessage() {}
 
 func (x *DedupLog) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[22]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +2380,7 @@ func (x *DedupLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupLog.ProtoReflect.Descriptor instead.
 func (*DedupLog) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{22}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DedupLog) GetOldestPage() uint64 {
@@ -2203,7 +2423,7 @@ type DedupStep struct {
 
 func (x *DedupStep) Reset() {
 	*x = DedupStep{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[23]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2435,7 @@ func (x *DedupStep) String() string {
 func (*DedupStep) ProtoMessage() {}
 
 func (x *DedupStep) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[23]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2448,7 @@ func (x *DedupStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupStep.ProtoReflect.Descriptor instead.
 func (*DedupStep) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{23}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DedupStep) GetCount() uint64 {
@@ -2265,7 +2485,7 @@ type DedupPage struct {
 
 func (x *DedupPage) Reset() {
 	*x = DedupPage{}
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[24]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2277,7 +2497,7 @@ func (x *DedupPage) String() string {
 func (*DedupPage) ProtoMessage() {}
 
 func (x *DedupPage) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[24]
+	mi := &file_lanemq_journal_v1_journal_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2290,7 +2510,7 @@ func (x *DedupPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DedupPage.ProtoReflect.Descriptor instead.
 func (*DedupPage) Descriptor() ([]byte, []int) {
-	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{24}
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DedupPage) GetNumber() uint64 {
@@ -2320,7 +2540,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\x1a\x15lanemq/v1/group.proto\x1a\x16lanemq/v1/record.proto\">\n" +
 	"\aRecords\x123\n" +
-	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xfa\x05\n" +
+	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xa9\x06\n" +
 	"\x06Record\x123\n" +
 	"\x06append\x18\x01 \x01(\v2\x19.lanemq.journal.v1.AppendH\x00R\x06append\x125\n" +
 	"\x06decide\x18\x02 \x01(\v2\x1b.lanemq.journal.v1.DecisionH\x00R\x06decide\x12:\n" +
@@ -2337,7 +2557,8 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"resume_key\x18\v \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tresumeKey\x125\n" +
 	"\x06retain\x18\f \x01(\v2\x1b.lanemq.journal.v1.RetainedH\x00R\x06retain\x120\n" +
 	"\x05tally\x18\r \x01(\v2\x18.lanemq.journal.v1.TallyH\x00R\x05tally\x12-\n" +
-	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swapB\x06\n" +
+	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swap\x12-\n" +
+	"\x04loan\x18\x0f \x01(\v2\x17.lanemq.journal.v1.LoanH\x00R\x04loanB\x06\n" +
 	"\x04kind\"\xd3\x01\n" +
 	"\x06Append\x127\n" +
 	"\bproducer\x18\x01 \x01(\v2\x1b.lanemq.journal.v1.ProducerR\bproducer\x12\x14\n" +
@@ -2409,7 +2630,29 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x1a\n" +
 	"\bconsumer\x18\x02 \x01(\fR\bconsumer\x12\x19\n" +
 	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\x12\x1a\n" +
-	"\bpriority\x18\x04 \x01(\x11R\bpriority\"D\n" +
+	"\bpriority\x18\x04 \x01(\x11R\bpriority\"\xbb\x03\n" +
+	"\x04Loan\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\fR\x02id\x12 \n" +
+	"\vincarnation\x18\x03 \x01(\rR\vincarnation\x12+\n" +
+	"\x04lane\x18\x04 \x01(\v2\x17.lanemq.journal.v1.LaneR\x04lane\x12\x18\n" +
+	"\aoffsets\x18\x05 \x03(\x04R\aoffsets\x12\x1c\n" +
+	"\tconfirmed\x18\x06 \x01(\rR\tconfirmed\x12\x16\n" +
+	"\x06holder\x18\a \x01(\tR\x06holder\x12\x14\n" +
+	"\x05since\x18\b \x01(\x03R\x05since\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\t \x01(\x04R\ttimeoutMs\x12\x18\n" +
+	"\aexpires\x18\n" +
+	" \x01(\x03R\aexpires\x12-\n" +
+	"\x03end\x18\v \x01(\x0e2\x1b.lanemq.journal.v1.Loan.EndR\x03end\"p\n" +
+	"\x03End\x12\x13\n" +
+	"\x0fEND_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rEND_CONFIRMED\x10\x01\x12\x0e\n" +
+	"\n" +
+	"END_NACKED\x10\x02\x12\x10\n" +
+	"\fEND_RELEASED\x10\x03\x12\x11\n" +
+	"\rEND_TIMED_OUT\x10\x04\x12\f\n" +
+	"\bEND_VOID\x10\x05\"D\n" +
 	"\aConfirm\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12#\n" +
 	"\roffset_deltas\x18\x02 \x03(\x12R\foffsetDeltas\"\x81\x03\n" +
@@ -2431,7 +2674,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"STATE_HELD\x10\x01\x12\x0e\n" +
 	"\n" +
 	"STATE_DEAD\x10\x02\x12\x12\n" +
-	"\x0eSTATE_REDRIVEN\x10\x03\"\xa5\x06\n" +
+	"\x0eSTATE_REDRIVEN\x10\x03\"\xd4\x06\n" +
 	"\x05Chunk\x12-\n" +
 	"\x04head\x18\x01 \x01(\v2\x17.lanemq.journal.v1.HeadH\x00R\x04head\x126\n" +
 	"\asegment\x18\x02 \x01(\v2\x1a.lanemq.journal.v1.SegmentH\x00R\asegment\x120\n" +
@@ -2449,7 +2692,8 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"paused_key\x18\f \x01(\v2\x1c.lanemq.journal.v1.PausedKeyH\x00R\tpausedKey\x129\n" +
 	"\bretained\x18\r \x01(\v2\x1b.lanemq.journal.v1.RetainedH\x00R\bretained\x12-\n" +
-	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swapB\x06\n" +
+	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swap\x12-\n" +
+	"\x04loan\x18\x0f \x01(\v2\x17.lanemq.journal.v1.LoanH\x00R\x04loanB\x06\n" +
 	"\x04kind\"\xa5\x02\n" +
 	"\x04Head\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1f\n" +
@@ -2510,87 +2754,93 @@ func file_lanemq_journal_v1_journal_proto_rawDescGZIP() []byte {
 	return file_lanemq_journal_v1_journal_proto_rawDescData
 }
 
-var file_lanemq_journal_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_lanemq_journal_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_lanemq_journal_v1_journal_proto_goTypes = []any{
-	(Failure_State)(0),       // 0: lanemq.journal.v1.Failure.State
-	(*Records)(nil),          // 1: lanemq.journal.v1.Records
-	(*Record)(nil),           // 2: lanemq.journal.v1.Record
-	(*Append)(nil),           // 3: lanemq.journal.v1.Append
-	(*Producer)(nil),         // 4: lanemq.journal.v1.Producer
-	(*Remember)(nil),         // 5: lanemq.journal.v1.Remember
-	(*Half)(nil),             // 6: lanemq.journal.v1.Half
-	(*Retained)(nil),         // 7: lanemq.journal.v1.Retained
-	(*Tally)(nil),            // 8: lanemq.journal.v1.Tally
-	(*Swap)(nil),             // 9: lanemq.journal.v1.Swap
-	(*Lane)(nil),             // 10: lanemq.journal.v1.Lane
-	(*Decision)(nil),         // 11: lanemq.journal.v1.Decision
-	(*Group)(nil),            // 12: lanemq.journal.v1.Group
-	(*PutGroup)(nil),         // 13: lanemq.journal.v1.PutGroup
-	(*PausedKey)(nil),        // 14: lanemq.journal.v1.PausedKey
-	(*Member)(nil),           // 15: lanemq.journal.v1.Member
-	(*Confirm)(nil),          // 16: lanemq.journal.v1.Confirm
-	(*Failure)(nil),          // 17: lanemq.journal.v1.Failure
-	(*Chunk)(nil),            // 18: lanemq.journal.v1.Chunk
-	(*Head)(nil),             // 19: lanemq.journal.v1.Head
-	(*Segment)(nil),          // 20: lanemq.journal.v1.Segment
-	(*Unconfirmed)(nil),      // 21: lanemq.journal.v1.Unconfirmed
-	(*Decisions)(nil),        // 22: lanemq.journal.v1.Decisions
-	(*DedupLog)(nil),         // 23: lanemq.journal.v1.DedupLog
-	(*DedupStep)(nil),        // 24: lanemq.journal.v1.DedupStep
-	(*DedupPage)(nil),        // 25: lanemq.journal.v1.DedupPage
-	(*wire.Refusal)(nil),     // 26: lanemq.v1.Refusal
-	(*wire.Record)(nil),      // 27: lanemq.v1.Record
-	(*wire.GroupConfig)(nil), // 28: lanemq.v1.GroupConfig
+	(Loan_End)(0),            // 0: lanemq.journal.v1.Loan.End
+	(Failure_State)(0),       // 1: lanemq.journal.v1.Failure.State
+	(*Records)(nil),          // 2: lanemq.journal.v1.Records
+	(*Record)(nil),           // 3: lanemq.journal.v1.Record
+	(*Append)(nil),           // 4: lanemq.journal.v1.Append
+	(*Producer)(nil),         // 5: lanemq.journal.v1.Producer
+	(*Remember)(nil),         // 6: lanemq.journal.v1.Remember
+	(*Half)(nil),             // 7: lanemq.journal.v1.Half
+	(*Retained)(nil),         // 8: lanemq.journal.v1.Retained
+	(*Tally)(nil),            // 9: lanemq.journal.v1.Tally
+	(*Swap)(nil),             // 10: lanemq.journal.v1.Swap
+	(*Lane)(nil),             // 11: lanemq.journal.v1.Lane
+	(*Decision)(nil),         // 12: lanemq.journal.v1.Decision
+	(*Group)(nil),            // 13: lanemq.journal.v1.Group
+	(*PutGroup)(nil),         // 14: lanemq.journal.v1.PutGroup
+	(*PausedKey)(nil),        // 15: lanemq.journal.v1.PausedKey
+	(*Member)(nil),           // 16: lanemq.journal.v1.Member
+	(*Loan)(nil),             // 17: lanemq.journal.v1.Loan
+	(*Confirm)(nil),          // 18: lanemq.journal.v1.Confirm
+	(*Failure)(nil),          // 19: lanemq.journal.v1.Failure
+	(*Chunk)(nil),            // 20: lanemq.journal.v1.Chunk
+	(*Head)(nil),             // 21: lanemq.journal.v1.Head
+	(*Segment)(nil),          // 22: lanemq.journal.v1.Segment
+	(*Unconfirmed)(nil),      // 23: lanemq.journal.v1.Unconfirmed
+	(*Decisions)(nil),        // 24: lanemq.journal.v1.Decisions
+	(*DedupLog)(nil),         // 25: lanemq.journal.v1.DedupLog
+	(*DedupStep)(nil),        // 26: lanemq.journal.v1.DedupStep
+	(*DedupPage)(nil),        // 27: lanemq.journal.v1.DedupPage
+	(*wire.Refusal)(nil),     // 28: lanemq.v1.Refusal
+	(*wire.Record)(nil),      // 29: lanemq.v1.Record
+	(*wire.GroupConfig)(nil), // 30: lanemq.v1.GroupConfig
 }
 var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
-	2,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
-	3,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
-	11, // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
-	13, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
-	15, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
-	15, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
-	16, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
-	17, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
-	5,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
-	14, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
-	14, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
-	7,  // 11: lanemq.journal.v1.Record.retain:type_name -> lanemq.journal.v1.Retained
-	8,  // 12: lanemq.journal.v1.Record.tally:type_name -> lanemq.journal.v1.Tally
-	9,  // 13: lanemq.journal.v1.Record.swap:type_name -> lanemq.journal.v1.Swap
-	4,  // 14: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
-	6,  // 15: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
-	26, // 16: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
-	10, // 17: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
-	7,  // 18: lanemq.journal.v1.Half.retained:type_name -> lanemq.journal.v1.Retained
-	27, // 19: lanemq.journal.v1.Swap.record:type_name -> lanemq.v1.Record
-	28, // 20: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
-	12, // 21: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
-	10, // 22: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
-	0,  // 23: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
-	19, // 24: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
-	20, // 25: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
-	12, // 26: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
-	21, // 27: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
-	15, // 28: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
-	17, // 29: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
-	4,  // 30: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
-	6,  // 31: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
-	22, // 32: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
-	23, // 33: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
-	25, // 34: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
-	14, // 35: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
-	7,  // 36: lanemq.journal.v1.Chunk.retained:type_name -> lanemq.journal.v1.Retained
-	9,  // 37: lanemq.journal.v1.Chunk.swap:type_name -> lanemq.journal.v1.Swap
-	8,  // 38: lanemq.journal.v1.Head.tally:type_name -> lanemq.journal.v1.Tally
-	11, // 39: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
-	24, // 40: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
-	25, // 41: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	3,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
+	4,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
+	12, // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
+	14, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
+	16, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
+	16, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
+	18, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
+	19, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
+	6,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
+	15, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
+	15, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
+	8,  // 11: lanemq.journal.v1.Record.retain:type_name -> lanemq.journal.v1.Retained
+	9,  // 12: lanemq.journal.v1.Record.tally:type_name -> lanemq.journal.v1.Tally
+	10, // 13: lanemq.journal.v1.Record.swap:type_name -> lanemq.journal.v1.Swap
+	17, // 14: lanemq.journal.v1.Record.loan:type_name -> lanemq.journal.v1.Loan
+	5,  // 15: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
+	7,  // 16: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
+	28, // 17: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
+	11, // 18: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
+	8,  // 19: lanemq.journal.v1.Half.retained:type_name -> lanemq.journal.v1.Retained
+	29, // 20: lanemq.journal.v1.Swap.record:type_name -> lanemq.v1.Record
+	30, // 21: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
+	13, // 22: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
+	11, // 23: lanemq.journal.v1.Loan.lane:type_name -> lanemq.journal.v1.Lane
+	0,  // 24: lanemq.journal.v1.Loan.end:type_name -> lanemq.journal.v1.Loan.End
+	11, // 25: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
+	1,  // 26: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
+	21, // 27: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
+	22, // 28: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
+	13, // 29: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
+	23, // 30: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
+	16, // 31: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
+	19, // 32: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
+	5,  // 33: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
+	7,  // 34: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
+	24, // 35: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
+	25, // 36: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
+	27, // 37: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
+	15, // 38: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
+	8,  // 39: lanemq.journal.v1.Chunk.retained:type_name -> lanemq.journal.v1.Retained
+	10, // 40: lanemq.journal.v1.Chunk.swap:type_name -> lanemq.journal.v1.Swap
+	17, // 41: lanemq.journal.v1.Chunk.loan:type_name -> lanemq.journal.v1.Loan
+	9,  // 42: lanemq.journal.v1.Head.tally:type_name -> lanemq.journal.v1.Tally
+	12, // 43: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
+	26, // 44: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
+	27, // 45: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_journal_v1_journal_proto_init() }
@@ -2613,8 +2863,9 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Record_Retain)(nil),
 		(*Record_Tally)(nil),
 		(*Record_Swap)(nil),
+		(*Record_Loan)(nil),
 	}
-	file_lanemq_journal_v1_journal_proto_msgTypes[17].OneofWrappers = []any{
+	file_lanemq_journal_v1_journal_proto_msgTypes[18].OneofWrappers = []any{
 		(*Chunk_Head)(nil),
 		(*Chunk_Segment)(nil),
 		(*Chunk_Group)(nil),
@@ -2629,14 +2880,15 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		(*Chunk_PausedKey)(nil),
 		(*Chunk_Retained)(nil),
 		(*Chunk_Swap)(nil),
+		(*Chunk_Loan)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_journal_v1_journal_proto_rawDesc), len(file_lanemq_journal_v1_journal_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   25,
+			NumEnums:      2,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

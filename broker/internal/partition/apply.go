@@ -34,6 +34,8 @@ func (p *Partition) apply(r *journal.Record) error {
 		return p.inGroup(r.Join.GetGroup(), func(g *group) { p.putMember(g, r.Join) })
 	case *journal.Record_Leave:
 		return p.inGroup(r.Leave.GetGroup(), func(g *group) { p.dropMember(g, r.Leave) })
+	case *journal.Record_Loan:
+		return p.inGroup(r.Loan.GetGroup(), func(g *group) { p.putLoan(g, r.Loan) })
 	case *journal.Record_Fail:
 		return p.inGroup(r.Fail.GetGroup(), func(g *group) { p.putFailure(g, r.Fail) })
 	case *journal.Record_Retain:

@@ -36,6 +36,10 @@ func memberKey(g *group, id uuid.UUID) string {
 	return StatePrefix + "4" + number(uint64(g.GetId())) + string(id[:])
 }
 
+func loanKey(g *group, id uuid.UUID) string {
+	return StatePrefix + "l" + number(uint64(g.GetId())) + string(id[:])
+}
+
 func failureKey(g *group, offset uint64) string {
 	return StatePrefix + "5" + number(uint64(g.GetId())) + number(offset)
 }

@@ -219,6 +219,7 @@ func (g *group) hasRunFor(c *Consumer) bool {
 // wakeOne wakes the consumer that has been idle longest, if a lane is ready.
 // Its Lease wakes the next if it leaves any.
 func (g *group) wakeOne() {
+	g.wakeTaker()
 	for i := 0; i < len(g.idle); {
 		c := g.idle[i]
 		if !g.hasRunFor(c) {

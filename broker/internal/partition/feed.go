@@ -10,6 +10,7 @@ import (
 // feed adds the durable messages that g owes to its lanes, as far as it has indexes.
 func (p *Partition) feed(g *group) {
 	defer g.wakeOne()
+	defer p.claimLoans(g)
 	for durable := p.feedLimit(g); g.fed < durable && g.waitsFor == 0; {
 		s := p.segmentFrom(g.fed)
 		if s == nil {
@@ -114,7 +115,7 @@ func (p *Partition) Memory() int {
 func (p *Partition) estimateMemory(g *group) {
 	p.groups.memory -= g.memory
 	if g.memory = 0; !g.deleted {
-		g.memory = g.lanes.Bytes() + g.bytes
+		g.memory = g.lanes.Bytes() + g.bytes + g.loans.bytes
 	}
 	p.groups.memory += g.memory
 }

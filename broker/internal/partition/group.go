@@ -34,6 +34,7 @@ type group struct {
 	// occupied counts, by key, the leases that have a key and no run.
 	occupied map[string]int
 	failures
+	loans loans
 	// recent saves most confirms the search for their segment.
 	recent *unconfirmed
 	// confirms are for the open batch. lastConfirm is the latest of them.
@@ -54,8 +55,8 @@ type group struct {
 	wantsFetch bool
 
 	// awaited counts what must end before any run is handed out: members from
-	// before the start that have yet to reclaim their runs, a seek that is not
-	// durable, and the runs from before it.
+	// before the start that have yet to reclaim their runs, the rebuilding of
+	// lanes that loans have, a seek that is not durable, and the runs from before it.
 	awaited int
 	// moving counts the seeks among those.
 	moving int
@@ -166,6 +167,7 @@ func (p *Partition) applyPutGroup(put *journal.PutGroup) error {
 }
 
 func (p *Partition) applyDeleteGroup(g *group) {
+	p.dropLoans(g)
 	for offset := range g.failed {
 		p.dropFailure(g, offset)
 	}

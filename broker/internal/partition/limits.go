@@ -37,7 +37,13 @@ func (p *Partition) startIdle(g *group) {
 func (p *Partition) watchIdle(g *group) {
 	p.timers.cancel(g.idleTimer)
 	if idle := boundedMillis(g.limits().GetIdleMs()); idle > 0 && len(g.members) == 0 && !g.deleted {
-		g.idleTimer = p.timers.add(g.GetIdleSince()+int64(idle), func() { p.endGroup(g, errGroupDeleted(g.GetName())) })
+		g.idleTimer = p.timers.add(g.GetIdleSince()+int64(idle), func() {
+			if g.isBorrowedFrom() {
+				p.startIdle(g)
+			} else {
+				p.endGroup(g, errGroupDeleted(g.GetName()))
+			}
+		})
 	}
 }
 

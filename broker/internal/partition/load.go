@@ -87,6 +87,8 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 		})
 	case *journal.Chunk_Member:
 		return p.inGroup(c.Member.GetGroup(), func(g *group) { p.putMember(g, c.Member) })
+	case *journal.Chunk_Loan:
+		return p.inGroup(c.Loan.GetGroup(), func(g *group) { p.putLoan(g, c.Loan) })
 	case *journal.Chunk_Failure:
 		return p.inGroup(c.Failure.GetGroup(), func(g *group) { p.putFailure(g, c.Failure) })
 	case *journal.Chunk_PausedKey:
@@ -172,6 +174,7 @@ func (p *Partition) Start(now int64) {
 		for _, offset := range slices.Sorted(maps.Keys(g.failed)) {
 			p.watchFailure(g, g.failed[offset])
 		}
+		p.resumeLoans(g)
 		p.resumeSifting(g, g.Group)
 		p.watchIdle(g)
 		p.measureGroup(g)

@@ -117,6 +117,7 @@ func (p *Partition) move(record *journal.Group, from uint64) *group {
 	for _, key := range slices.Sorted(maps.Keys(g.pausedKeys)) {
 		g.lanes.Pause(key, true)
 	}
+	g.voidLoans()
 	for _, m := range g.members {
 		for token, l := range m.runs {
 			if l.run != nil || l.key != "" {

@@ -126,6 +126,7 @@ func (r *laneReport) findBlocked(p *Partition, largest []string) {
 			}
 		}
 	}
+	r.findLent()
 	for _, state := range []journal.Failure_State{journal.Failure_STATE_HELD, journal.Failure_STATE_UNSPECIFIED} {
 		r.findFailed(state)
 	}

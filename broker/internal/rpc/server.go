@@ -77,6 +77,7 @@ func newServer(n node) *Server {
 	)}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	wire.RegisterBrokerServiceServer(s.grpc, s)
+	wire.RegisterTakeServiceServer(s.grpc, &takeService{server: s})
 	wire.RegisterAdminServiceServer(s.grpc, n)
 	s.registerStandard()
 	return s
