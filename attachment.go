@@ -105,7 +105,7 @@ func (a *attachment) serve(ctx context.Context, attached func()) error {
 		Partition:   partition,
 		Group:       c.cfg.Group,
 		Consumer:    c.id[:],
-		Generation:  c.generation.Add(1),
+		Generation:  uint64(c.cfg.Seat.Term)<<32 + c.generation.Add(1),
 		LeaseMs:     uint32(c.cfg.Lease.Milliseconds()),
 		Config:      a.groupConfig(),
 		Name:        c.cfg.Name,

@@ -72,7 +72,7 @@ func (c *Client) consume(ctx context.Context, cfg ConsumerConfig, h handlers) (*
 
 	connection, disconnect := context.WithCancel(context.Background())
 	consumer := &Consumer{
-		client: c, cfg: cfg, id: uuid.New(), began: began, reading: reading, disconnect: disconnect,
+		client: c, cfg: cfg, id: cmp.Or(cfg.Seat.ID, uuid.New()), began: began, reading: reading, disconnect: disconnect,
 		stopping: make(chan struct{}), done: make(chan struct{}),
 	}
 	reading.open = consumer.newMembership

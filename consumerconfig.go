@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -70,6 +72,17 @@ type ConsumerConfig struct {
 	Grace time.Duration
 	// Name tells an operator who holds a lane. Default: the host and process ID.
 	Name string
+	// Seat is for a consumer that moves between processes. Default: one of its own.
+	Seat Seat
+}
+
+// Seat is a place among a group's consumers. One that joins with the ID of
+// another, the same Lease and a higher Term takes its place at once: the other's
+// messages return to the group, without the wait for its lease. So the caller
+// must know that the other is dead, or can do no harm.
+type Seat struct {
+	ID   uuid.UUID
+	Term uint32
 }
 
 func (cfg ConsumerConfig) group() GroupConfig {

@@ -52,6 +52,30 @@ func (p *Puller) Pull(ctx context.Context, limit int) ([]*Run, error) {
 	return runs, nil
 }
 
+// Flush waits until the answers to runs so far are on the broker's disk, but for
+// any that came after a lost lease.
+func (p *Puller) Flush(ctx context.Context) error {
+	w := p.consumer.workers
+	var flushes []<-chan struct{}
+	w.mu.Lock()
+	for _, s := range w.sources {
+		if s.owesReports() {
+			flushes = append(flushes, s.flush())
+		}
+	}
+	w.mu.Unlock()
+	for _, flushed := range flushes {
+		select {
+		case <-flushed:
+		case <-p.consumer.done:
+			return cmp.Or(p.consumer.err, ErrClosed)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 // Close gives unanswered runs the grace period, returns those that are left to
 // the group, and leaves it. Its error is that of [Consumer.Close].
 func (p *Puller) Close() error { return p.consumer.Close() }
@@ -74,7 +98,8 @@ type Run struct {
 func (r *Run) Context() context.Context { return r.ctx }
 
 // Confirm says that every message has been handled. Like a handler's, the
-// confirm is on disk a moment later, and surely once [Puller.Close] succeeds.
+// confirm is on disk a moment later, and surely once [Puller.Flush] or
+// [Puller.Close] succeeds.
 func (r *Run) Confirm() error { return r.answer(verdict{handled: len(r.Deliveries)}) }
 
 // Nack takes an error as a [BatchHandler] would return it. Nil returns the

@@ -32,6 +32,22 @@ type reports struct {
 	credit int
 	// ticking means that the stream will look for news without being told.
 	ticking bool
+	flushes []flush
+}
+
+// flush waits for a request to be durable. sequence is 0 until that has been made.
+type flush struct {
+	sequence uint64
+	done     chan struct{}
+}
+
+// flush returns a channel that is closed once the outcomes so far are durable.
+func (s *source) flush() <-chan struct{} {
+	if n := len(s.flushes); n == 0 || s.flushes[n-1].sequence != 0 {
+		s.flushes = append(s.flushes, flush{done: make(chan struct{})})
+	}
+	signal(s.news)
+	return s.flushes[len(s.flushes)-1].done
 }
 
 // outcome is how far a run got: the last message that was handled or failed.
@@ -90,6 +106,10 @@ func (s *source) durable(sequence uint64) {
 		s.unsettledBytes -= s.unsettled[n].size()
 	}
 	s.unsettled = slices.Delete(s.unsettled, 0, n)
+	for len(s.flushes) > 0 && s.flushes[0].sequence != 0 && s.flushes[0].sequence <= sequence {
+		close(s.flushes[0].done)
+		s.flushes = s.flushes[1:]
+	}
 	s.heard(sequence)
 }
 
@@ -123,6 +143,10 @@ func (s *source) attachRequest(sequence uint64) *wire.ConsumeRequest {
 		s.remember(r, sequence)
 	}
 	s.ended, s.recalling, s.recalledBy, s.ticking = nil, false, 0, true
+
+	for i := range s.flushes {
+		s.flushes[i].sequence = 0
+	}
 
 	attach := &wire.Attach{}
 	for i := range s.unsettled {
@@ -188,6 +212,11 @@ func (s *source) report(sequence uint64, tick, heartbeat bool) (request *wire.Co
 		}
 	}
 	s.announce(request)
+	for i := range s.flushes {
+		if s.flushes[i].sequence == 0 {
+			s.flushes[i].sequence, request.Await, changed = sequence, true, true
+		}
+	}
 	clear(s.ended)
 	s.ended = s.ended[:0]
 	busy = busy || s.held > 0 || s.full()
