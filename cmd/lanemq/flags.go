@@ -67,9 +67,9 @@ func setFromVariable(flags *pflag.FlagSet, flag *pflag.Flag, value string) error
 	if _, refused := flag.Annotations[variableRefused]; refused {
 		return fmt.Errorf("this command takes --%s only from the command line; give the flag, or unset the variable", flag.Name)
 	}
-	if stores, ok := flag.Value.(*storeList); ok {
+	if list, ok := flag.Value.(interface{ setAll(string) error }); ok {
 		flag.Changed = true
-		return stores.setAll(value)
+		return list.setAll(value)
 	}
 	return flags.Set(flag.Name, value)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,7 @@ type serveFlags struct {
 	stores      storeList
 	proxy, http string
 	cacheBytes  int64
+	mqtt        mqttFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -58,7 +60,7 @@ func serveCommand() *cobra.Command {
 			}
 			cfg.Logger = newLogger(cmd.ErrOrStderr())
 			redis.SetLogger(&redisLog{logger: cfg.Logger})
-			return serve(cmd.Context(), cfg, f.http)
+			return f.serve(cmd.Context(), cfg)
 		},
 	}
 	f.register(cmd.Flags())
@@ -74,6 +76,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&cfg.Dedup, "dedup", "", "the Redis or PostgreSQL `URL` to index dedup IDs in (default: the node's own store)")
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
 	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for /healthz and /readyz, or \"\" for none")
+	f.mqtt.register(flags)
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
 	flags.StringVar(&cfg.Schema, "store-schema", "lanemq_broker", "the `SCHEMA` for the cluster's tables in each store")
 	flags.Var(newPeriod(&cfg.NodeLease, 2500*time.Millisecond), "node-lease", "how long the cluster waits for a silent node before it takes its partitions")
@@ -90,7 +93,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 func (f *serveFlags) config(flags *pflag.FlagSet) (broker.Config, error) {
 	cfg := f.cfg
 	cfg.CacheBytes = int(min(f.cacheBytes, math.MaxInt))
-	if err := checkMix(flags); err != nil {
+	if err := cmp.Or(checkMix(flags), f.mqtt.check(flags)); err != nil {
 		return cfg, err
 	}
 	switch {
@@ -133,9 +136,9 @@ func checkMix(flags *pflag.FlagSet) error {
 func newLogger(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, nil)) }
 
 // serve runs a node until ctx ends, and drains it.
-func serve(ctx context.Context, cfg broker.Config, httpAddr string) error {
+func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 	// First, so that a node which is replaying its journal shows as alive.
-	health, err := startHealth(httpAddr, cfg.Logger)
+	health, err := startHealth(f.http, cfg.Logger)
 	if err != nil {
 		return err
 	}
@@ -148,8 +151,15 @@ func serve(ctx context.Context, cfg broker.Config, httpAddr string) error {
 		}
 		return errors.New(flagNames.Replace(err.Error()))
 	}
+	devices, err := f.mqtt.start(ctx, node.Addr(), cfg.Logger)
+	if err != nil {
+		if ctx.Err() != nil {
+			err = nil
+		}
+		return errors.Join(err, node.Close())
+	}
 	health.node.Store(node)
-	cfg.Logger.Info("ready", "listen", node.Addr(), "http", health.addr, kindOf(cfg))
+	cfg.Logger.Info("ready", "listen", node.Addr(), "http", health.addr, devices.addrs(), kindOf(cfg))
 
 	select {
 	case <-ctx.Done():
@@ -157,7 +167,7 @@ func serve(ctx context.Context, cfg broker.Config, httpAddr string) error {
 	}
 	health.node.Store(nil)
 	cfg.Logger.Info("draining")
-	if err = errors.Join(err, node.Close()); err == nil {
+	if err = errors.Join(err, devices.close(), node.Close()); err == nil {
 		cfg.Logger.Info("drained")
 	}
 	return err

@@ -1,0 +1,232 @@
+package mqtt
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	v5 "github.com/eclipse/paho.golang/packets"
+	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq"
+)
+
+const (
+	maxSubscriptions = 128
+	// maxSharedQoS is 1 because a group gives a lost consumer's messages to another,
+	// which QoS 2 forbids.
+	maxSharedQoS = 1
+	// idleSlack keeps a group for longer than its session, and through a failover.
+	idleSlack = 5 * time.Minute
+)
+
+// subscription is one filter of a session.
+type subscription struct {
+	Filter            string
+	QoS               byte
+	NoLocal           bool `json:",omitempty"`
+	RetainAsPublished bool `json:",omitempty"`
+	Identifier        int  `json:",omitempty"`
+	// Topics are those that it reads: each through Group, or without one as a broadcast.
+	Topics []string
+	Group  string `json:",omitempty"`
+	// Loose means that its groups are being made or deleted. Whoever finds it so deletes them.
+	Loose bool `json:",omitempty"`
+}
+
+func (s subscription) shared() bool {
+	_, shared, _ := splitShare(s.Filter)
+	return shared
+}
+
+// put replaces the session's subscription to a filter, or with nil takes it away.
+func (s *session) put(filter string, sub *subscription) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.Subscriptions = slices.DeleteFunc(s.Subscriptions, func(other subscription) bool { return other.Filter == filter })
+	if sub != nil {
+		s.Subscriptions = append(s.Subscriptions, *sub)
+	}
+}
+
+func (c *conn) subscribe(p *v5.Subscribe) error {
+	// What the device has published is then among the retained messages, and not among the new ones.
+	if !c.replies.drain() {
+		return nil
+	}
+	suback := &v5.Suback{PacketID: p.PacketID}
+	var afterwards []func()
+	defer func() {
+		for _, do := range afterwards {
+			do()
+		}
+	}()
+	for _, options := range p.Subscriptions {
+		sub := subscription{
+			Filter: options.Topic, QoS: options.QoS, NoLocal: options.NoLocal, RetainAsPublished: options.RetainAsPublished,
+			Identifier: valueOr(p.Properties.SubscriptionIdentifier, 0),
+		}
+		if sub.shared() {
+			sub.QoS = min(sub.QoS, maxSharedQoS)
+		}
+		old := c.feeds[sub.Filter]
+		retained := !sub.shared() && (options.RetainHandling == v5.RetainSendOnSubscribe || options.RetainHandling == v5.RetainSendOnSubscribeIfNew && old == nil)
+		code, err := sub.QoS, error(nil)
+		switch {
+		case len(sub.Filter) > lanemq.MaxKeyBytes:
+			code = v5.SubackTopicFilterinvalid
+		case old == nil && len(c.feeds) >= maxSubscriptions, c.replays.Load() >= maxSubscriptions:
+			code = v5.SubackQuotaexceeded
+		case old != nil && (sub.QoS == 0 || old.subscription().Group != ""):
+			// Its flow is not interrupted, so one that has a group keeps it, even at QoS 0.
+			if old.change(sub); retained {
+				afterwards = append(afterwards, old.replayRetained())
+			}
+		default:
+			if err = c.addSubscription(sub, retained); err == nil {
+				afterwards = append(afterwards, c.feeds[sub.Filter].start)
+			}
+		}
+		if err != nil {
+			var refused bool
+			if code, refused = refusalCode(err); !refused {
+				return unavailable(err)
+			}
+			c.server.log.Warn("an MQTT subscription was refused", "client", c.clientID, "filter", sub.Filter, "error", err)
+		}
+		suback.Reasons = append(suback.Reasons, code)
+	}
+	// Any session's groups are noted, to be deleted if this server dies.
+	grouped := slices.ContainsFunc(c.session.Subscriptions, func(sub subscription) bool { return sub.Group != "" })
+	if !c.persistent && !grouped || c.saveAny() {
+		c.reply(reply{packet: suback})
+		c.replies.drain()
+	}
+	return nil
+}
+
+// addSubscription takes the place of any at QoS 0 that has its filter.
+func (c *conn) addSubscription(sub subscription, retained bool) error {
+	sub.Topics = c.server.routes.topicsOf(filterFor(sub.Filter).MQTT)
+	if sub.QoS > 0 && !sub.shared() {
+		sub.Group = "mqtt." + uuid.NewString()
+		loose := sub
+		loose.Loose = true
+		if c.session.put(sub.Filter, &loose); !c.save() {
+			return context.Cause(c.ctx)
+		}
+	}
+	old := c.feeds[sub.Filter]
+	f, err := c.openFeed(sub, true, retained)
+	if err != nil {
+		if cleanup := c.server.dropGroups(c.ctx, c.user, c.session.ID, sub); cleanup != nil {
+			return errors.New(cleanup.Error()) // no refusal: the connection ends, and the loose groups with it
+		}
+		if c.session.put(sub.Filter, nil); old != nil {
+			c.session.put(sub.Filter, old.subscription())
+		}
+		return err
+	}
+	if old != nil {
+		old.close()
+	}
+	c.session.put(sub.Filter, f.subscription())
+	return nil
+}
+
+func (c *conn) unsubscribe(p *v5.Unsubscribe) error {
+	if !c.replies.drain() {
+		return nil
+	}
+	unsuback := &v5.Unsuback{PacketID: p.PacketID}
+	for _, filter := range p.Topics {
+		f := c.feeds[filter]
+		if f == nil {
+			unsuback.Reasons = append(unsuback.Reasons, codeNoSubscription)
+			continue
+		}
+		sub := *f.subscription()
+		sub.Loose = true
+		if c.session.put(filter, &sub); sub.Group != "" && !c.save() {
+			return nil
+		}
+		f.close()
+		delete(c.feeds, filter)
+		if err := c.dropSubscription(sub); err != nil {
+			return unavailable(err)
+		}
+		unsuback.Reasons = append(unsuback.Reasons, v5.UnsubackSuccess)
+	}
+	c.reply(reply{packet: unsuback, afterSave: true})
+	return nil
+}
+
+func (c *conn) dropSubscription(sub subscription) error {
+	err := c.server.dropGroups(c.ctx, c.user, c.session.ID, sub)
+	if err == nil {
+		c.flights.orphan(sub.Group)
+		c.session.put(sub.Filter, nil)
+	}
+	return err
+}
+
+// reopenFeeds fails with [lanemq.ErrNotFound] if a group is gone.
+func (c *conn) reopenFeeds() (err error) {
+	for _, sub := range slices.Clone(c.session.Subscriptions) {
+		if sub.Loose {
+			err = c.dropSubscription(sub)
+		} else {
+			_, err = c.openFeed(sub, false, false)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// extendGroups is for a DISCONNECT that has changed the session's expiry.
+func (c *conn) extendGroups(state *sessionState) error {
+	if state.Expiry == 0 || state.Expiry == c.expiry {
+		return nil
+	}
+	for _, sub := range state.Subscriptions {
+		if sub.Group == "" || sub.Loose {
+			continue
+		}
+		f := &feed{conn: c}
+		f.current.Store(&sub)
+		err := f.join(c.server.ctx, state.Expiry, false, false)
+		if f.closeSources(); err != nil {
+			// The next connection finds out about a group that is gone.
+			if _, refused := refusalCode(err); !refused {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Server) dropGroups(ctx context.Context, u *user, session uuid.UUID, sub subscription) (err error) {
+	if sub.shared() {
+		_, err = s.changeShare(ctx, u, sub.Filter, session, nil)
+	} else if sub.Group != "" {
+		err = u.deleteGroups(ctx, sub.Topics, sub.Group)
+	}
+	return err
+}
+
+func (u *user) deleteGroups(ctx context.Context, topics []string, group string) error {
+	for _, topic := range topics {
+		if err := u.deleteGroup(ctx, topic, group); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *user) deleteGroup(ctx context.Context, topic, group string) error {
+	_, err := u.client.Admin().Group(topic, group).Delete(ctx)
+	return ignoring(lanemq.ErrNotFound, err)
+}
