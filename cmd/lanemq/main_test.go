@@ -183,11 +183,12 @@ func httpStatus(t *testing.T, addr, path string) int {
 }
 
 func TestAliveBeforeReady(t *testing.T) {
-	h, err := startHealth("127.0.0.1:0", newLogger(io.Discard))
+	h, err := startHTTP("127.0.0.1:0", newLogger(io.Discard))
 	require.NoError(t, err)
 	defer h.close()
 	require.Equal(t, http.StatusOK, httpStatus(t, h.addr, "/healthz"))
 	require.Equal(t, http.StatusServiceUnavailable, httpStatus(t, h.addr, "/readyz"))
+	require.Equal(t, http.StatusServiceUnavailable, httpStatus(t, h.addr, "/v1/openapi.yaml"))
 
 	execute(t, "", "serve", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--http", h.addr).
 		fails(t, h.addr, "another lanemq serve")

@@ -75,7 +75,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.proxy, "proxy", "", "own nothing, and forward to the broker at these `ADDRS`, with commas between them")
 	flags.StringVar(&cfg.Dedup, "dedup", "", "the Redis or PostgreSQL `URL` to index dedup IDs in (default: the node's own store)")
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
-	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for /healthz and /readyz, or \"\" for none")
+	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the HTTP API, /healthz and /readyz, or \"\" for none")
 	f.mqtt.register(flags)
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
 	flags.StringVar(&cfg.Schema, "store-schema", "lanemq_broker", "the `SCHEMA` for the cluster's tables in each store")
@@ -138,7 +138,7 @@ func newLogger(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w
 // serve runs a node until ctx ends, and drains it.
 func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 	// First, so that a node which is replaying its journal shows as alive.
-	health, err := startHealth(f.http, cfg.Logger)
+	health, err := startHTTP(f.http, cfg.Logger)
 	if err != nil {
 		return err
 	}
@@ -158,16 +158,17 @@ func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 		}
 		return errors.Join(err, node.Close())
 	}
-	health.node.Store(node)
+	if err := health.mount(node); err != nil {
+		return errors.Join(err, devices.close(), node.Close())
+	}
 	cfg.Logger.Info("ready", "listen", node.Addr(), "http", health.addr, devices.addrs(), kindOf(cfg))
 
 	select {
 	case <-ctx.Done():
 	case err = <-health.failed:
 	}
-	health.node.Store(nil)
 	cfg.Logger.Info("draining")
-	if err = errors.Join(err, devices.close(), node.Close()); err == nil {
+	if err = errors.Join(err, health.drain(), devices.close(), node.Close()); err == nil {
 		cfg.Logger.Info("drained")
 	}
 	return err
