@@ -24,7 +24,7 @@ const (
 	maxLoads = 8
 )
 
-var errFenced = errors.New("another primary has claimed the partition")
+var errFenced = errors.New("another primary has claimed the partition, or a failover may have lost its last eventual writes")
 
 // writer is group commit. One transaction is in flight at a time, and all that
 // any partition collects meanwhile goes into the next. There is no timer: a
