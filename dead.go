@@ -95,6 +95,7 @@ func (g *Group) Retry(ctx context.Context, s Selection) (int, error) {
 
 // Skip makes such messages dead, so that their lanes go on. It counts them. One
 // that a handler is trying at that moment is left out, unless it is the only one.
+// With All it takes only the held, since the others may yet succeed.
 func (g *Group) Skip(ctx context.Context, s Selection) (int, error) {
 	return g.resolve(ctx, wire.Resolve_ACTION_SKIP, s)
 }

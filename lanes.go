@@ -61,10 +61,15 @@ const (
 	BlockedHolder BlockReason = "holder"
 	// BlockedBarrier waits for a barrier of its key, or is one and waits for all before it.
 	BlockedBarrier BlockReason = "barrier"
+	// BlockedReady could be, and waits for a consumer with room. Only a trace has it.
+	BlockedReady BlockReason = "ready"
+	// BlockedLoading is in a group that is reading its backlog after a start or a
+	// seek, or waits to hear what its consumers are running. Only a trace has it.
+	BlockedLoading BlockReason = "loading"
 )
 
 // blockReasons is in the order of the protocol's, from 1.
-var blockReasons = []BlockReason{BlockedHeld, BlockedRetry, BlockedUndecided, BlockedPaused, BlockedHolder, BlockedBarrier}
+var blockReasons = []BlockReason{BlockedHeld, BlockedRetry, BlockedUndecided, BlockedPaused, BlockedHolder, BlockedBarrier, BlockedReady, BlockedLoading}
 
 // BlockedLane is a lane that waits, and why.
 type BlockedLane struct {
@@ -77,6 +82,7 @@ type BlockedLane struct {
 	Attempts  int
 	LastError string
 	// Since is when a consumer took it or, if none has it, when it last failed.
+	// For an undecided half, it is when that was prepared.
 	Since, RetryAt time.Time
 	// Holder is the [ConsumerConfig.Name] of the consumer that has it, if one does.
 	Holder string
@@ -144,13 +150,41 @@ func topKeys(keys map[string]KeyStatus, limit int, by func(KeyStatus) float64) [
 }
 
 func toBlockedLane(partition int, l *wire.BlockedLane) BlockedLane {
-	lane := BlockedLane{
-		Key: l.GetKey(), SubKey: l.GetSubKey(), Backlog: int(l.GetBacklog()), Location: Location{partition, l.GetOffset()},
+	return BlockedLane{
+		Reason: named(blockReasons, l.GetReason()),
+		Key:    l.GetKey(), SubKey: l.GetSubKey(), Backlog: int(l.GetBacklog()), Location: Location{partition, l.GetOffset()},
 		Attempts: int(l.GetAttempts()), LastError: l.GetLastError(), Since: toTime(l.GetSince()), RetryAt: toTime(l.GetRetryAt()),
 		Holder: l.GetHolder(), Transaction: toID(l.GetTransaction()), ProducerGroup: l.GetProducerGroup(), Barrier: l.GetBarrier(),
 	}
-	if i := int(l.GetReason()) - 1; i >= 0 && i < len(blockReasons) {
-		lane.Reason = blockReasons[i]
+}
+
+// named is empty for a number that names, which start at 1, lacks.
+func named[Name ~string, Number ~int32](names []Name, n Number) Name {
+	if n < 1 || int(n) > len(names) {
+		return ""
 	}
-	return lane
+	return names[n-1]
+}
+
+// PausedKeys lists, in order, the keys that are paused in any partition.
+func (g *Group) PausedKeys(ctx context.Context) ([]string, error) {
+	var mu sync.Mutex
+	keys := map[string]bool{}
+	err := g.each(ctx, false, func(partition *wire.Partition) error {
+		for request := (&wire.ListPausedKeysRequest{Partition: partition, Group: g.name}); ; {
+			page, err := ask(ctx, g.client, request, wire.AdminServiceClient.ListPausedKeys)
+			if err != nil || len(page.GetKeys()) == 0 {
+				return err
+			}
+			mu.Lock()
+			for _, key := range page.GetKeys() {
+				keys[key], request.After = true, &key
+			}
+			mu.Unlock()
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(maps.Keys(keys)), nil
 }

@@ -3,6 +3,7 @@ package lanemq
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -49,6 +50,11 @@ type TopicStatus struct {
 	Undecided uint64
 	// InDoubt counts those of them that are overdue, and are being asked about.
 	InDoubt uint64
+	// OldestUndecided is the age of the oldest undecided half, by the broker's clock.
+	OldestUndecided time.Duration
+	// Duplicates counts the messages that were not stored for their dedup ID,
+	// since each partition last started or moved.
+	Duplicates uint64
 	// Delayed counts the messages that are not due yet.
 	Delayed uint64
 	// Unconfirmed and UnconfirmedBytes are what a [Quota] counts.
@@ -75,6 +81,15 @@ type TopicStatus struct {
 type GroupStatus struct {
 	// Backlog counts unconfirmed messages, undecided halves included and dead ones not.
 	Backlog uint64
+	// Oldest is the age of the oldest of them, by the broker's clock. That of a
+	// delayed or redriven message counts from when it joined its lane.
+	Oldest time.Duration
+	// ReadyLanes counts the lanes that are running or could be, which is how many
+	// workers the group can keep busy. A keyless message counts as one.
+	ReadyLanes uint64
+	// Confirmed counts the messages that consumers have confirmed, and
+	// FailedAttempts their failures, since each partition last started or moved.
+	Confirmed, FailedAttempts uint64
 	// Failing counts those of them that have failed at least once.
 	Failing uint64
 	// Held counts those of the failing that wait for an operator.
@@ -102,11 +117,15 @@ func (s GroupStatus) plus(partition *wire.GroupStatus) GroupStatus {
 	return GroupStatus{
 		Backlog: s.Backlog + partition.GetBacklog(), Failing: s.Failing + partition.GetFailing(), Held: s.Held + partition.GetHeld(),
 		Dead: s.Dead + partition.GetDead(), Dropped: s.Dropped + partition.GetDropped(), Expired: s.Expired + partition.GetExpired(),
+		Oldest: max(s.Oldest, fromMillis(partition.GetOldestMs())), ReadyLanes: s.ReadyLanes + partition.GetReadyLanes(),
+		Confirmed: s.Confirmed + partition.GetConfirmed(), FailedAttempts: s.FailedAttempts + partition.GetFailedAttempts(),
 		Consumers: max(s.Consumers, int(partition.GetConsumers())),
 		Paused:    s.Paused || partition.GetPaused(), PausedKeys: max(s.PausedKeys, int(partition.GetPausedKeys())),
 		Filter: cfg.Filter, Strict: cfg.Strict, FailurePolicy: cfg.FailurePolicy, Limits: cfg.Limits,
 	}
 }
+
+func fromMillis(ms uint64) time.Duration { return time.Duration(ms) * time.Millisecond }
 
 // CreateTopic makes a topic. It succeeds if the topic exists with the same
 // settings, and fails with [ErrExists] if it has others.
@@ -162,16 +181,21 @@ func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 // Topics lists every topic.
 func (a *Admin) Topics(ctx context.Context) ([]TopicInfo, error) {
 	var all []TopicInfo
+	if err := a.eachTopic(ctx, func(t *wire.Topic) { all = append(all, toTopicInfo(t)) }); err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+func (a *Admin) eachTopic(ctx context.Context, use func(*wire.Topic)) error {
 	for request := new(wire.ListTopicsRequest); ; {
 		page, err := ask(ctx, a.client, request, wire.AdminServiceClient.ListTopics)
-		if err != nil {
-			return nil, err
-		}
-		if len(page.GetTopics()) == 0 {
-			return all, nil
+		if err != nil || len(page.GetTopics()) == 0 {
+			return err
 		}
 		for _, t := range page.GetTopics() {
-			all, request.After = append(all, toTopicInfo(t)), t.GetName()
+			use(t)
+			request.After = t.GetName()
 		}
 	}
 }
@@ -214,6 +238,8 @@ func (a *Admin) Topic(ctx context.Context, name string) (TopicStatus, error) {
 		status.JournalBytes += partition.GetJournalBytes()
 		status.Undecided += partition.GetUndecided()
 		status.InDoubt += partition.GetInDoubt()
+		status.OldestUndecided = max(status.OldestUndecided, fromMillis(partition.GetOldestUndecidedMs()))
+		status.Duplicates += partition.GetDuplicates()
 		status.Unconfirmed += partition.GetUnconfirmed()
 		status.UnconfirmedBytes += partition.GetUnconfirmedBytes()
 		status.Expired += partition.GetExpired()

@@ -1776,8 +1776,12 @@ type PartitionStatus struct {
 	EndedMessages uint64 `protobuf:"varint,15,opt,name=ended_messages,json=endedMessages,proto3" json:"ended_messages,omitempty"`
 	// Groups that are left out of the list, which ends at 8 MiB for a topic.
 	UnlistedGroups uint64 `protobuf:"varint,16,opt,name=unlisted_groups,json=unlistedGroups,proto3" json:"unlisted_groups,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Messages that were not stored for their dedup ID, since the partition was last loaded.
+	Duplicates uint64 `protobuf:"varint,17,opt,name=duplicates,proto3" json:"duplicates,omitempty"`
+	// The age of the oldest undecided half.
+	OldestUndecidedMs uint64 `protobuf:"varint,18,opt,name=oldest_undecided_ms,json=oldestUndecidedMs,proto3" json:"oldest_undecided_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *PartitionStatus) Reset() {
@@ -1922,6 +1926,20 @@ func (x *PartitionStatus) GetUnlistedGroups() uint64 {
 	return 0
 }
 
+func (x *PartitionStatus) GetDuplicates() uint64 {
+	if x != nil {
+		return x.Duplicates
+	}
+	return 0
+}
+
+func (x *PartitionStatus) GetOldestUndecidedMs() uint64 {
+	if x != nil {
+		return x.OldestUndecidedMs
+	}
+	return 0
+}
+
 type GroupStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1940,9 +1958,17 @@ type GroupStatus struct {
 	// Without start, and with the policy's defaults filled in.
 	Config *GroupConfig `protobuf:"bytes,10,opt,name=config,proto3" json:"config,omitempty"`
 	// Unconfirmed messages whose TTL ended.
-	Expired       uint64 `protobuf:"varint,11,opt,name=expired,proto3" json:"expired,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Expired uint64 `protobuf:"varint,11,opt,name=expired,proto3" json:"expired,omitempty"`
+	// The age of the oldest message in the backlog.
+	OldestMs uint64 `protobuf:"varint,12,opt,name=oldest_ms,json=oldestMs,proto3" json:"oldest_ms,omitempty"`
+	// Lanes that are running, or could be. A keyless message counts as one.
+	ReadyLanes uint64 `protobuf:"varint,13,opt,name=ready_lanes,json=readyLanes,proto3" json:"ready_lanes,omitempty"`
+	// Messages that consumers confirmed, and attempts that failed, since the
+	// partition was last loaded.
+	Confirmed      uint64 `protobuf:"varint,14,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	FailedAttempts uint64 `protobuf:"varint,15,opt,name=failed_attempts,json=failedAttempts,proto3" json:"failed_attempts,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GroupStatus) Reset() {
@@ -2052,11 +2078,39 @@ func (x *GroupStatus) GetExpired() uint64 {
 	return 0
 }
 
+func (x *GroupStatus) GetOldestMs() uint64 {
+	if x != nil {
+		return x.OldestMs
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetReadyLanes() uint64 {
+	if x != nil {
+		return x.ReadyLanes
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetConfirmed() uint64 {
+	if x != nil {
+		return x.Confirmed
+	}
+	return 0
+}
+
+func (x *GroupStatus) GetFailedAttempts() uint64 {
+	if x != nil {
+		return x.FailedAttempts
+	}
+	return 0
+}
+
 var File_lanemq_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\x1a\x16lanemq/v1/record.proto\x1a\x18lanemq/v1/settings.proto\"\x17\n" +
+	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\x1a\x16lanemq/v1/record.proto\x1a\x18lanemq/v1/settings.proto\x1a\x15lanemq/v1/trace.proto\"\x17\n" +
 	"\x15DescribeBrokerRequest\"c\n" +
 	"\x16DescribeBrokerResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
@@ -2158,7 +2212,7 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x18DescribePartitionRequest\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\"O\n" +
 	"\x19DescribePartitionResponse\x122\n" +
-	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xa9\x04\n" +
+	"\x06status\x18\x01 \x01(\v2\x1a.lanemq.v1.PartitionStatusR\x06status\"\xf9\x04\n" +
 	"\x0fPartitionStatus\x12\x1f\n" +
 	"\vnext_offset\x18\x01 \x01(\x04R\n" +
 	"nextOffset\x12#\n" +
@@ -2177,7 +2231,11 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\acut_off\x18\r \x01(\x04R\x06cutOff\x12!\n" +
 	"\fended_groups\x18\x0e \x01(\x04R\vendedGroups\x12%\n" +
 	"\x0eended_messages\x18\x0f \x01(\x04R\rendedMessages\x12'\n" +
-	"\x0funlisted_groups\x18\x10 \x01(\x04R\x0eunlistedGroups\"\xb8\x02\n" +
+	"\x0funlisted_groups\x18\x10 \x01(\x04R\x0eunlistedGroups\x12\x1e\n" +
+	"\n" +
+	"duplicates\x18\x11 \x01(\x04R\n" +
+	"duplicates\x12.\n" +
+	"\x13oldest_undecided_ms\x18\x12 \x01(\x04R\x11oldestUndecidedMs\"\xbd\x03\n" +
 	"\vGroupStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x18\n" +
@@ -2191,7 +2249,12 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"pausedKeys\x12.\n" +
 	"\x06config\x18\n" +
 	" \x01(\v2\x16.lanemq.v1.GroupConfigR\x06config\x12\x18\n" +
-	"\aexpired\x18\v \x01(\x04R\aexpired2\xdc\f\n" +
+	"\aexpired\x18\v \x01(\x04R\aexpired\x12\x1b\n" +
+	"\toldest_ms\x18\f \x01(\x04R\boldestMs\x12\x1f\n" +
+	"\vready_lanes\x18\r \x01(\x04R\n" +
+	"readyLanes\x12\x1c\n" +
+	"\tconfirmed\x18\x0e \x01(\x04R\tconfirmed\x12'\n" +
+	"\x0ffailed_attempts\x18\x0f \x01(\x04R\x0efailedAttempts2\x85\x0f\n" +
 	"\fAdminService\x12U\n" +
 	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12X\n" +
 	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12L\n" +
@@ -2212,7 +2275,13 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\x11DescribePartition\x12#.lanemq.v1.DescribePartitionRequest\x1a$.lanemq.v1.DescribePartitionResponse\x12L\n" +
 	"\vManageGroup\x12\x1d.lanemq.v1.ManageGroupRequest\x1a\x1e.lanemq.v1.ManageGroupResponse\x12R\n" +
 	"\rDescribeLanes\x12\x1f.lanemq.v1.DescribeLanesRequest\x1a .lanemq.v1.DescribeLanesResponse\x12C\n" +
-	"\bListDead\x12\x1a.lanemq.v1.ListDeadRequest\x1a\x1b.lanemq.v1.ListDeadResponse\x12I\n" +
+	"\bListDead\x12\x1a.lanemq.v1.ListDeadRequest\x1a\x1b.lanemq.v1.ListDeadResponse\x12U\n" +
+	"\x0eListPausedKeys\x12 .lanemq.v1.ListPausedKeysRequest\x1a!.lanemq.v1.ListPausedKeysResponse\x12:\n" +
+	"\x05Trace\x12\x17.lanemq.v1.TraceRequest\x1a\x18.lanemq.v1.TraceResponse\x12I\n" +
+	"\n" +
+	"ListHalves\x12\x1c.lanemq.v1.ListHalvesRequest\x1a\x1d.lanemq.v1.ListHalvesResponse\x12I\n" +
+	"\n" +
+	"DecideHalf\x12\x1c.lanemq.v1.DecideHalfRequest\x1a\x1d.lanemq.v1.DecideHalfResponse\x12I\n" +
 	"\n" +
 	"SwapRecord\x12\x1c.lanemq.v1.SwapRecordRequest\x1a\x1d.lanemq.v1.SwapRecordResponse\x12L\n" +
 	"\vListRecords\x12\x1d.lanemq.v1.ListRecordsRequest\x1a\x1e.lanemq.v1.ListRecordsResponseB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
@@ -2275,13 +2344,21 @@ var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*ManageGroupRequest)(nil),        // 41: lanemq.v1.ManageGroupRequest
 	(*DescribeLanesRequest)(nil),      // 42: lanemq.v1.DescribeLanesRequest
 	(*ListDeadRequest)(nil),           // 43: lanemq.v1.ListDeadRequest
-	(*SwapRecordRequest)(nil),         // 44: lanemq.v1.SwapRecordRequest
-	(*ListRecordsRequest)(nil),        // 45: lanemq.v1.ListRecordsRequest
-	(*ManageGroupResponse)(nil),       // 46: lanemq.v1.ManageGroupResponse
-	(*DescribeLanesResponse)(nil),     // 47: lanemq.v1.DescribeLanesResponse
-	(*ListDeadResponse)(nil),          // 48: lanemq.v1.ListDeadResponse
-	(*SwapRecordResponse)(nil),        // 49: lanemq.v1.SwapRecordResponse
-	(*ListRecordsResponse)(nil),       // 50: lanemq.v1.ListRecordsResponse
+	(*ListPausedKeysRequest)(nil),     // 44: lanemq.v1.ListPausedKeysRequest
+	(*TraceRequest)(nil),              // 45: lanemq.v1.TraceRequest
+	(*ListHalvesRequest)(nil),         // 46: lanemq.v1.ListHalvesRequest
+	(*DecideHalfRequest)(nil),         // 47: lanemq.v1.DecideHalfRequest
+	(*SwapRecordRequest)(nil),         // 48: lanemq.v1.SwapRecordRequest
+	(*ListRecordsRequest)(nil),        // 49: lanemq.v1.ListRecordsRequest
+	(*ManageGroupResponse)(nil),       // 50: lanemq.v1.ManageGroupResponse
+	(*DescribeLanesResponse)(nil),     // 51: lanemq.v1.DescribeLanesResponse
+	(*ListDeadResponse)(nil),          // 52: lanemq.v1.ListDeadResponse
+	(*ListPausedKeysResponse)(nil),    // 53: lanemq.v1.ListPausedKeysResponse
+	(*TraceResponse)(nil),             // 54: lanemq.v1.TraceResponse
+	(*ListHalvesResponse)(nil),        // 55: lanemq.v1.ListHalvesResponse
+	(*DecideHalfResponse)(nil),        // 56: lanemq.v1.DecideHalfResponse
+	(*SwapRecordResponse)(nil),        // 57: lanemq.v1.SwapRecordResponse
+	(*ListRecordsResponse)(nil),       // 58: lanemq.v1.ListRecordsResponse
 }
 var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lanemq.v1.DescribeBrokerResponse.nodes:type_name -> lanemq.v1.Node
@@ -2324,30 +2401,38 @@ var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	41, // 37: lanemq.v1.AdminService.ManageGroup:input_type -> lanemq.v1.ManageGroupRequest
 	42, // 38: lanemq.v1.AdminService.DescribeLanes:input_type -> lanemq.v1.DescribeLanesRequest
 	43, // 39: lanemq.v1.AdminService.ListDead:input_type -> lanemq.v1.ListDeadRequest
-	44, // 40: lanemq.v1.AdminService.SwapRecord:input_type -> lanemq.v1.SwapRecordRequest
-	45, // 41: lanemq.v1.AdminService.ListRecords:input_type -> lanemq.v1.ListRecordsRequest
-	1,  // 42: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
-	4,  // 43: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
-	8,  // 44: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
-	12, // 45: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
-	14, // 46: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
-	16, // 47: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
-	18, // 48: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
-	20, // 49: lanemq.v1.AdminService.ListDomains:output_type -> lanemq.v1.ListDomainsResponse
-	22, // 50: lanemq.v1.AdminService.PutRoute:output_type -> lanemq.v1.PutRouteResponse
-	24, // 51: lanemq.v1.AdminService.DeleteRoute:output_type -> lanemq.v1.DeleteRouteResponse
-	26, // 52: lanemq.v1.AdminService.ListRoutes:output_type -> lanemq.v1.ListRoutesResponse
-	28, // 53: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
-	30, // 54: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
-	32, // 55: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
-	34, // 56: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
-	46, // 57: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
-	47, // 58: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
-	48, // 59: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
-	49, // 60: lanemq.v1.AdminService.SwapRecord:output_type -> lanemq.v1.SwapRecordResponse
-	50, // 61: lanemq.v1.AdminService.ListRecords:output_type -> lanemq.v1.ListRecordsResponse
-	42, // [42:62] is the sub-list for method output_type
-	22, // [22:42] is the sub-list for method input_type
+	44, // 40: lanemq.v1.AdminService.ListPausedKeys:input_type -> lanemq.v1.ListPausedKeysRequest
+	45, // 41: lanemq.v1.AdminService.Trace:input_type -> lanemq.v1.TraceRequest
+	46, // 42: lanemq.v1.AdminService.ListHalves:input_type -> lanemq.v1.ListHalvesRequest
+	47, // 43: lanemq.v1.AdminService.DecideHalf:input_type -> lanemq.v1.DecideHalfRequest
+	48, // 44: lanemq.v1.AdminService.SwapRecord:input_type -> lanemq.v1.SwapRecordRequest
+	49, // 45: lanemq.v1.AdminService.ListRecords:input_type -> lanemq.v1.ListRecordsRequest
+	1,  // 46: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
+	4,  // 47: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
+	8,  // 48: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
+	12, // 49: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
+	14, // 50: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
+	16, // 51: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
+	18, // 52: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
+	20, // 53: lanemq.v1.AdminService.ListDomains:output_type -> lanemq.v1.ListDomainsResponse
+	22, // 54: lanemq.v1.AdminService.PutRoute:output_type -> lanemq.v1.PutRouteResponse
+	24, // 55: lanemq.v1.AdminService.DeleteRoute:output_type -> lanemq.v1.DeleteRouteResponse
+	26, // 56: lanemq.v1.AdminService.ListRoutes:output_type -> lanemq.v1.ListRoutesResponse
+	28, // 57: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
+	30, // 58: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
+	32, // 59: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
+	34, // 60: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
+	50, // 61: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
+	51, // 62: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
+	52, // 63: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
+	53, // 64: lanemq.v1.AdminService.ListPausedKeys:output_type -> lanemq.v1.ListPausedKeysResponse
+	54, // 65: lanemq.v1.AdminService.Trace:output_type -> lanemq.v1.TraceResponse
+	55, // 66: lanemq.v1.AdminService.ListHalves:output_type -> lanemq.v1.ListHalvesResponse
+	56, // 67: lanemq.v1.AdminService.DecideHalf:output_type -> lanemq.v1.DecideHalfResponse
+	57, // 68: lanemq.v1.AdminService.SwapRecord:output_type -> lanemq.v1.SwapRecordResponse
+	58, // 69: lanemq.v1.AdminService.ListRecords:output_type -> lanemq.v1.ListRecordsResponse
+	46, // [46:70] is the sub-list for method output_type
+	22, // [22:46] is the sub-list for method input_type
 	22, // [22:22] is the sub-list for extension type_name
 	22, // [22:22] is the sub-list for extension extendee
 	0,  // [0:22] is the sub-list for field type_name
@@ -2362,6 +2447,7 @@ func file_lanemq_v1_admin_proto_init() {
 	file_lanemq_v1_message_proto_init()
 	file_lanemq_v1_record_proto_init()
 	file_lanemq_v1_settings_proto_init()
+	file_lanemq_v1_trace_proto_init()
 	file_lanemq_v1_admin_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -37,6 +37,10 @@ const (
 	AdminService_ManageGroup_FullMethodName       = "/lanemq.v1.AdminService/ManageGroup"
 	AdminService_DescribeLanes_FullMethodName     = "/lanemq.v1.AdminService/DescribeLanes"
 	AdminService_ListDead_FullMethodName          = "/lanemq.v1.AdminService/ListDead"
+	AdminService_ListPausedKeys_FullMethodName    = "/lanemq.v1.AdminService/ListPausedKeys"
+	AdminService_Trace_FullMethodName             = "/lanemq.v1.AdminService/Trace"
+	AdminService_ListHalves_FullMethodName        = "/lanemq.v1.AdminService/ListHalves"
+	AdminService_DecideHalf_FullMethodName        = "/lanemq.v1.AdminService/DecideHalf"
 	AdminService_SwapRecord_FullMethodName        = "/lanemq.v1.AdminService/SwapRecord"
 	AdminService_ListRecords_FullMethodName       = "/lanemq.v1.AdminService/ListRecords"
 )
@@ -75,7 +79,13 @@ type AdminServiceClient interface {
 	ManageGroup(ctx context.Context, in *ManageGroupRequest, opts ...grpc.CallOption) (*ManageGroupResponse, error)
 	DescribeLanes(ctx context.Context, in *DescribeLanesRequest, opts ...grpc.CallOption) (*DescribeLanesResponse, error)
 	ListDead(ctx context.Context, in *ListDeadRequest, opts ...grpc.CallOption) (*ListDeadResponse, error)
-	// So are those on records.
+	ListPausedKeys(ctx context.Context, in *ListPausedKeysRequest, opts ...grpc.CallOption) (*ListPausedKeysResponse, error)
+	// Trace finds a partition's messages, and tells what has become of each.
+	Trace(ctx context.Context, in *TraceRequest, opts ...grpc.CallOption) (*TraceResponse, error)
+	ListHalves(ctx context.Context, in *ListHalvesRequest, opts ...grpc.CallOption) (*ListHalvesResponse, error)
+	// DecideHalf overrules the half's producer, and is logged.
+	DecideHalf(ctx context.Context, in *DecideHalfRequest, opts ...grpc.CallOption) (*DecideHalfResponse, error)
+	// The calls on records are for one partition too.
 	SwapRecord(ctx context.Context, in *SwapRecordRequest, opts ...grpc.CallOption) (*SwapRecordResponse, error)
 	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
 }
@@ -268,6 +278,46 @@ func (c *adminServiceClient) ListDead(ctx context.Context, in *ListDeadRequest, 
 	return out, nil
 }
 
+func (c *adminServiceClient) ListPausedKeys(ctx context.Context, in *ListPausedKeysRequest, opts ...grpc.CallOption) (*ListPausedKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListPausedKeysResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListPausedKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Trace(ctx context.Context, in *TraceRequest, opts ...grpc.CallOption) (*TraceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TraceResponse)
+	err := c.cc.Invoke(ctx, AdminService_Trace_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListHalves(ctx context.Context, in *ListHalvesRequest, opts ...grpc.CallOption) (*ListHalvesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListHalvesResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListHalves_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DecideHalf(ctx context.Context, in *DecideHalfRequest, opts ...grpc.CallOption) (*DecideHalfResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DecideHalfResponse)
+	err := c.cc.Invoke(ctx, AdminService_DecideHalf_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) SwapRecord(ctx context.Context, in *SwapRecordRequest, opts ...grpc.CallOption) (*SwapRecordResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SwapRecordResponse)
@@ -322,7 +372,13 @@ type AdminServiceServer interface {
 	ManageGroup(context.Context, *ManageGroupRequest) (*ManageGroupResponse, error)
 	DescribeLanes(context.Context, *DescribeLanesRequest) (*DescribeLanesResponse, error)
 	ListDead(context.Context, *ListDeadRequest) (*ListDeadResponse, error)
-	// So are those on records.
+	ListPausedKeys(context.Context, *ListPausedKeysRequest) (*ListPausedKeysResponse, error)
+	// Trace finds a partition's messages, and tells what has become of each.
+	Trace(context.Context, *TraceRequest) (*TraceResponse, error)
+	ListHalves(context.Context, *ListHalvesRequest) (*ListHalvesResponse, error)
+	// DecideHalf overrules the half's producer, and is logged.
+	DecideHalf(context.Context, *DecideHalfRequest) (*DecideHalfResponse, error)
+	// The calls on records are for one partition too.
 	SwapRecord(context.Context, *SwapRecordRequest) (*SwapRecordResponse, error)
 	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
@@ -388,6 +444,18 @@ func (UnimplementedAdminServiceServer) DescribeLanes(context.Context, *DescribeL
 }
 func (UnimplementedAdminServiceServer) ListDead(context.Context, *ListDeadRequest) (*ListDeadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDead not implemented")
+}
+func (UnimplementedAdminServiceServer) ListPausedKeys(context.Context, *ListPausedKeysRequest) (*ListPausedKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPausedKeys not implemented")
+}
+func (UnimplementedAdminServiceServer) Trace(context.Context, *TraceRequest) (*TraceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Trace not implemented")
+}
+func (UnimplementedAdminServiceServer) ListHalves(context.Context, *ListHalvesRequest) (*ListHalvesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListHalves not implemented")
+}
+func (UnimplementedAdminServiceServer) DecideHalf(context.Context, *DecideHalfRequest) (*DecideHalfResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DecideHalf not implemented")
 }
 func (UnimplementedAdminServiceServer) SwapRecord(context.Context, *SwapRecordRequest) (*SwapRecordResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SwapRecord not implemented")
@@ -740,6 +808,78 @@ func _AdminService_ListDead_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListPausedKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListPausedKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListPausedKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListPausedKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListPausedKeys(ctx, req.(*ListPausedKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Trace_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TraceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Trace(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Trace_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Trace(ctx, req.(*TraceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListHalves_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListHalvesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListHalves(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListHalves_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListHalves(ctx, req.(*ListHalvesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DecideHalf_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DecideHalfRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DecideHalf(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DecideHalf_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DecideHalf(ctx, req.(*DecideHalfRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_SwapRecord_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SwapRecordRequest)
 	if err := dec(in); err != nil {
@@ -854,6 +994,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListDead",
 			Handler:    _AdminService_ListDead_Handler,
+		},
+		{
+			MethodName: "ListPausedKeys",
+			Handler:    _AdminService_ListPausedKeys_Handler,
+		},
+		{
+			MethodName: "Trace",
+			Handler:    _AdminService_Trace_Handler,
+		},
+		{
+			MethodName: "ListHalves",
+			Handler:    _AdminService_ListHalves_Handler,
+		},
+		{
+			MethodName: "DecideHalf",
+			Handler:    _AdminService_DecideHalf_Handler,
 		},
 		{
 			MethodName: "SwapRecord",

@@ -78,7 +78,7 @@ const (
 	Resolve_ACTION_UNSPECIFIED Resolve_Action = 0
 	// For held and retrying messages: try now, with the full number of attempts.
 	Resolve_ACTION_RETRY Resolve_Action = 1
-	// For the same: make them dead.
+	// For the same: make them dead. With no other field set, only the held.
 	Resolve_ACTION_SKIP Resolve_Action = 2
 	// For dead messages: put them at the tail of their lanes.
 	Resolve_ACTION_REDRIVE Resolve_Action = 3
@@ -141,6 +141,10 @@ const (
 	BlockedLane_REASON_PAUSED      BlockedLane_Reason = 4
 	BlockedLane_REASON_HOLDER      BlockedLane_Reason = 5
 	BlockedLane_REASON_BARRIER     BlockedLane_Reason = 6
+	// These two are only in a trace. It waits for a consumer with room.
+	BlockedLane_REASON_READY BlockedLane_Reason = 7
+	// The group is reading its backlog, or waits to hear what its consumers are running.
+	BlockedLane_REASON_LOADING BlockedLane_Reason = 8
 )
 
 // Enum value maps for BlockedLane_Reason.
@@ -153,6 +157,8 @@ var (
 		4: "REASON_PAUSED",
 		5: "REASON_HOLDER",
 		6: "REASON_BARRIER",
+		7: "REASON_READY",
+		8: "REASON_LOADING",
 	}
 	BlockedLane_Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED": 0,
@@ -162,6 +168,8 @@ var (
 		"REASON_PAUSED":      4,
 		"REASON_HOLDER":      5,
 		"REASON_BARRIER":     6,
+		"REASON_READY":       7,
+		"REASON_LOADING":     8,
 	}
 )
 
@@ -1114,7 +1122,7 @@ type BlockedLane struct {
 	Offset    uint64 `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
 	Attempts  uint32 `protobuf:"varint,6,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	LastError string `protobuf:"bytes,7,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	// Times are in nanoseconds since 1970. since is that of the failure or the run.
+	// Times are in nanoseconds since 1970. since is that of the failure, the run or the half.
 	Since   int64 `protobuf:"varint,8,opt,name=since,proto3" json:"since,omitempty"`
 	RetryAt int64 `protobuf:"varint,9,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
 	// For an undecided half.
@@ -1513,7 +1521,7 @@ const file_lanemq_v1_group_proto_rawDesc = "" +
 	"\abacklog\x18\x02 \x01(\x04R\abacklog\x12\x12\n" +
 	"\x04rate\x18\x03 \x01(\x01R\x04rate\x12\x14\n" +
 	"\x05lanes\x18\x04 \x01(\x04R\x05lanes\x12\x12\n" +
-	"\x04runs\x18\x05 \x01(\rR\x04runs\"\x9e\x04\n" +
+	"\x04runs\x18\x05 \x01(\rR\x04runs\"\xc4\x04\n" +
 	"\vBlockedLane\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x02 \x01(\tR\x06subKey\x125\n" +
@@ -1529,7 +1537,7 @@ const file_lanemq_v1_group_proto_rawDesc = "" +
 	" \x01(\fR\vtransaction\x12%\n" +
 	"\x0eproducer_group\x18\v \x01(\tR\rproducerGroup\x12\x16\n" +
 	"\x06holder\x18\f \x01(\tR\x06holder\x12\x18\n" +
-	"\abarrier\x18\r \x01(\x04R\abarrier\"\x93\x01\n" +
+	"\abarrier\x18\r \x01(\x04R\abarrier\"\xb9\x01\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vREASON_HELD\x10\x01\x12\x10\n" +
@@ -1537,7 +1545,9 @@ const file_lanemq_v1_group_proto_rawDesc = "" +
 	"\x10REASON_UNDECIDED\x10\x03\x12\x11\n" +
 	"\rREASON_PAUSED\x10\x04\x12\x11\n" +
 	"\rREASON_HOLDER\x10\x05\x12\x12\n" +
-	"\x0eREASON_BARRIER\x10\x06\"|\n" +
+	"\x0eREASON_BARRIER\x10\x06\x12\x10\n" +
+	"\fREASON_READY\x10\a\x12\x12\n" +
+	"\x0eREASON_LOADING\x10\b\"|\n" +
 	"\x0fListDeadRequest\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1f\n" +
