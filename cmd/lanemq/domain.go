@@ -74,7 +74,7 @@ func listDomains(cmd *cobra.Command, admin *lanemq.Admin, _ []string, asJSON boo
 			return err
 		}
 		fields := settingFields(&info.Effective, false)
-		cell := func(name string) string { return effectiveText(fields.Lookup(name)) }
+		cell := func(name string) string { return fields.Lookup(name).Value.String() }
 		rows.add(name, len(topics[name]), cell("mode"), cell("consistency"), cell("ttl"), cell("auto-create"), len(info.Effective.Groups))
 		objects = append(objects, domainJSON{name, len(topics[name]), toSettingsJSON(info.Settings), toSettingsJSON(info.Effective), nil})
 	}

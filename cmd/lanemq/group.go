@@ -92,7 +92,9 @@ func groupCreateCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		cfg.Limits = limits.onto(status)
+		if cfg.Limits, err = limits.onto(ctx, t, status); err != nil {
+			return err
+		}
 		if err := t.Create(ctx, cfg); err != nil {
 			return explainMismatch(ctx, t, cfg, err)
 		}
@@ -123,8 +125,12 @@ func groupSetCommand() *cobra.Command {
 		if limits.given() {
 			// To create a group that exists is how its limits are replaced.
 			has, err := t.status(ctx)
+			cfg := lanemq.GroupConfig{Filter: has.Filter, Strict: has.Strict, FailurePolicy: policy}
 			if err == nil {
-				err = t.Create(ctx, lanemq.GroupConfig{Filter: has.Filter, Strict: has.Strict, FailurePolicy: policy, Limits: limits.onto(has)})
+				cfg.Limits, err = limits.onto(ctx, t, has)
+			}
+			if err == nil {
+				err = t.Create(ctx, cfg)
 			}
 			if err != nil {
 				return err

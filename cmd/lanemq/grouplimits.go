@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -52,13 +54,25 @@ func registerLimits(flags *pflag.FlagSet) limitFlags {
 func (f limitFlags) given() bool { return len(given(f.fields, none)) > 0 }
 
 // onto returns all of the group's new limits, or nil if no flag was given.
-func (f limitFlags) onto(g lanemq.GroupStatus) *lanemq.GroupLimits {
+func (f limitFlags) onto(ctx context.Context, t target, g lanemq.GroupStatus) (*lanemq.GroupLimits, error) {
 	if !f.given() {
-		return nil
+		return nil, nil
+	}
+	// The broker would pass over them in silence.
+	topic, err := t.admin.TopicInfo(ctx, t.topic)
+	if errors.Is(err, lanemq.ErrNotFound) {
+		var domain lanemq.DomainInfo
+		domain, err = t.admin.Domain(ctx, domainOf(t.topic))
+		topic.Effective = domain.Effective
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !isConsumers(t.name) || declaredIndex(topic.Effective, t.name) >= 0 {
+		return nil, fmt.Errorf("group %s is declared, or is a route's, so it has no limits", t.name)
 	}
 	limits := limitsOf(g)
-	_ = assign(limitFields(&limits), given(f.fields, none)) // a field takes its own text
-	return &limits
+	return &limits, assign(limitFields(&limits), given(f.fields, none))
 }
 
 func limitsOf(g lanemq.GroupStatus) lanemq.GroupLimits {

@@ -22,6 +22,8 @@ type plan struct {
 	// steps has the domains, tiers and topics that change, in that order.
 	steps  []*step
 	routes []wantedRoute
+	// existing has the routes that the broker has.
+	existing []lanemq.Route
 }
 
 // step takes a domain's or a topic's own settings from before to after.
@@ -54,6 +56,9 @@ func makePlan(ctx context.Context, admin *lanemq.Admin, m manifest) (*plan, erro
 	p := &plan{admin: admin, domains: map[string]*step{}, topics: map[string]*topicPlan{}}
 	topics, err := admin.Topics(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if p.existing, err = admin.Routes(ctx); err != nil {
 		return nil, err
 	}
 	for _, t := range topics {
@@ -168,11 +173,15 @@ func (p *plan) carryOut(ctx context.Context) error {
 	}
 	for i, s := range slices.Backward(p.steps) {
 		now[s] = s.before
-		// The first step has nothing above it to wait for.
-		if both := over(s.after, s.before); i > 0 && s.create == nil && both.Validate(s.kind == "topic") == nil {
-			if err := write(s, both); err != nil {
-				return err
-			}
+		if i == 0 || s.create != nil {
+			continue // nothing above it changes, or it has no messages yet
+		}
+		both := over(s.after, s.before)
+		if both.Validate(s.kind == "topic") != nil {
+			both.Mode, both.Groups = s.after.Mode, s.after.Groups // only these two limit each other
+		}
+		if err := write(s, both); err != nil {
+			return err
 		}
 	}
 	for _, s := range p.steps {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // maxRoutes is the broker's limit.
@@ -37,13 +38,7 @@ func effective(levels []*step) (before, after lanemq.Settings) {
 
 // addRoutes plans the routes that are missing, and the topics that they need.
 func (p *plan) addRoutes(ctx context.Context, wanted []wantedRoute) error {
-	if len(wanted) == 0 {
-		return nil
-	}
-	routes, err := p.admin.Routes(ctx)
-	if err != nil {
-		return err
-	}
+	routes := slices.Clone(p.existing)
 	for _, r := range wanted {
 		if i := slices.IndexFunc(routes, func(has lanemq.Route) bool { return has.Name == r.Name }); i >= 0 {
 			if differences := compareFields("", routeFields(&routes[i]), routeFields(&r.Route), ""); len(differences) > 0 {
@@ -124,19 +119,31 @@ func (p *plan) checkTopics(ctx context.Context) error {
 	return nil
 }
 
-// checkGroups refuses a declaration that the topic could not follow.
+// checkGroups refuses a declaration or a mode that the topic could not follow.
+// The broker would store it, and only log that it cannot.
 func (p *plan) checkGroups(ctx context.Context, t *topicPlan) error {
 	levels, err := p.levels(ctx, t)
 	if err != nil {
 		return err
 	}
 	before, after := effective(levels)
+	if after.Mode == lanemq.Broadcast {
+		i := slices.IndexFunc(p.existing, func(r lanemq.Route) bool { return r.From == t.name || r.To == t.name })
+		if i >= 0 && before.Mode != after.Mode {
+			return placeOf(levels, "").errorf("topic %s is in route %s, so it cannot be in broadcast mode", t.name, p.existing[i].Name)
+		}
+		return nil // it passes over the groups that it inherits
+	}
 	if after.Mode == lanemq.Priority && len(after.Groups) > 1 && (before.Mode != after.Mode || len(before.Groups) < len(after.Groups) || t.create != nil) {
 		return placeOf(levels, "").errorf("topic %s would have %d declared groups, and priority mode allows one", t.name, len(after.Groups))
 	}
 	var status *lanemq.TopicStatus
 	for _, g := range after.Groups {
-		if i := declaredIndex(before, g.Name); t.create == nil && i >= 0 && before.Groups[i] == g {
+		var was lanemq.DeclaredGroup
+		if i := declaredIndex(before, g.Name); i >= 0 && t.create == nil {
+			was = before.Groups[i]
+		}
+		if was == g {
 			continue
 		}
 		at := placeOf(levels, g.Name)
@@ -154,15 +161,20 @@ func (p *plan) checkGroups(ctx context.Context, t *topicPlan) error {
 			status = &read
 		}
 		switch has, exists := status.Groups[g.Name]; {
+		case !exists && after.Mode == lanemq.Priority && slices.ContainsFunc(slices.Collect(maps.Keys(status.Groups)), isConsumers):
+			return at.errorf("topic %s has a group, and priority mode allows no second, such as %s", t.name, g.Name)
 		case !exists:
 		case has.Filter != g.Filter:
 			return at.errorf("group %s of topic %s has another filter, which cannot change: %s", g.Name, t.name, cmp.Or(filterFlags(has.Filter), none))
-		case has.Strict != g.Strict && (g.Strict || declaredIndex(before, g.Name) >= 0 && before.Groups[declaredIndex(before, g.Name)].Strict):
+		case has.Strict != g.Strict && (g.Strict || was.Strict):
 			return at.errorf("group %s of topic %s was made with strict: %t, which cannot change", g.Name, t.name, has.Strict)
 		}
 	}
 	return nil
 }
+
+// isConsumers tells a group of consumers from a route's.
+func isConsumers(group string) bool { return !strings.HasPrefix(group, wire.RouteGroupPrefix) }
 
 // placeOf is the nearest line that names a group, or else one of the levels.
 func placeOf(levels []*step, group string) (at place) {

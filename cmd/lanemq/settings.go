@@ -77,7 +77,7 @@ func oneArgument(what string) cobra.PositionalArgs {
 func printSettings(w io.Writer, own, effective lanemq.Settings, ofTopic bool, above ...string) error {
 	rows, holding := newTable("SETTING", "OWN", "EFFECTIVE"), settingFields(&effective, ofTopic)
 	settingFields(&own, ofTopic).VisitAll(func(field *pflag.Flag) {
-		rows.add(field.Name, cmp.Or(field.Value.String(), inherit), effectiveText(holding.Lookup(field.Name)))
+		rows.add(field.Name, cmp.Or(field.Value.String(), inherit), holding.Lookup(field.Name).Value)
 	})
 	if err := rows.print(w, above...); err != nil || len(effective.Groups) == 0 {
 		return err
@@ -97,23 +97,12 @@ func printSettings(w io.Writer, own, effective lanemq.Settings, ofTopic bool, ab
 	return groups.print(w, "")
 }
 
-// effectiveText names the default of a setting that no level has.
-func effectiveText(field *pflag.Flag) string {
-	switch text := field.Value.String(); {
-	case text != "":
-		return text
-	case strings.HasPrefix(field.Name, "retention"):
-		return "the node's"
-	}
-	return none
-}
-
 // showSetting is one setting as a cell of a list.
 func showSetting(name string, own, effective lanemq.Settings) string {
 	if text := settingFields(&own, false).Lookup(name).Value.String(); text != "" {
 		return text
 	}
-	return effectiveText(settingFields(&effective, false).Lookup(name)) + " (inherited)"
+	return settingFields(&effective, false).Lookup(name).Value.String() + " (inherited)"
 }
 
 // usage is what a quota counts.

@@ -94,6 +94,8 @@ func TestAGroupsLimitsChangeOneByOne(t *testing.T) {
 	require.Equal(t, &lanemq.GroupLimits{Idle: 24 * time.Hour, Messages: 2}, o.group().Limits)
 	require.Contains(t, o.prints("group list t"), "false 1d idle, 2 messages --mqtt-filter 'a/#'\n")
 	require.Subset(t, objects(t, o.prints("group list t --json"))[0], map[string]any{"name": "g", "limit_messages": 2.0, "mqtt_filter": "a/#"})
+	o.prints("domain set shop --declare g")
+	o.run("group create lane://shop/t --group g --limit-idle 1h").fails(t, "is declared")
 	o.run("group set t --group h --limit-messages 2").fails(t, `no group "h"`)
 
 	o.publish(keyed("a/1", "", "1"), keyed("a/2", "", "2"), keyed("a/3", "", "3"))

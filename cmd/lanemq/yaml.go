@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -59,8 +60,27 @@ func readDocuments(r io.Reader) (documents []entry, _ error) {
 		if began := syntax.ContextMark.Line; began != 0 && began != syntax.Mark.Line {
 			err = fmt.Errorf("%w (%s, from line %d)", err, syntax.ContextMsg, began)
 		}
+		err = fmt.Errorf("%w%s", err, unseenCause(data, syntax.Mark.Line))
 	}
 	return nil, err
+}
+
+// unseenCause names what an editor does not show, on the line of a syntax error
+// or the one before it. An error in the encoding comes with no line.
+func unseenCause(data []byte, at int) string {
+	number := 0
+	for line := range bytes.Lines(data) {
+		switch number++; {
+		case at == 0 && !utf8.Valid(line) && bytes.IndexByte(data, 0) < 0: // a NUL means UTF-16
+			return fmt.Sprintf("; line %d is not UTF-8, so save the file as that", number)
+		case number < at-1 || number > at:
+		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", number)
+		case bytes.ContainsRune(line, '\u00a0'):
+			return fmt.Sprintf("; line %d has a no-break space", number)
+		}
+	}
+	return ""
 }
 
 // node follows an alias. It refuses a tag, which is what YAML makes of a
