@@ -59,7 +59,7 @@ var kinds = []struct {
 }
 
 // problem is an error as RFC 9457 has it. Its type is the default, about:blank.
-type problem struct { //nolint:errname // the RFC's word
+type problem struct {
 	Title  string `json:"title"`
 	Status int    `json:"status"`
 	Code   string `json:"code"`

@@ -84,7 +84,9 @@ func (p *Partition) dropLoan(g *group, id uuid.UUID) {
 		p.timers.cancel(l.timer)
 		s.bytes -= l.size()
 		delete(s.lent, id)
-		delete(s.ended, id)
+		if delete(s.ended, id); len(s.ended) == 0 {
+			s.ended = nil
+		}
 		p.checkpoint.drop(loanKey(g, id))
 	}
 }
@@ -123,6 +125,7 @@ func (p *Partition) watchLoan(g *group, l *loan, until int64) {
 		switch {
 		case l.GetEnd() != journal.Loan_END_UNSPECIFIED:
 			p.dropLoan(g, storedID(l.GetId())) // with no record: after a replay it is dropped again
+			p.estimateMemory(g)                // no write need follow
 		case g.loans.claimAt > 0:
 			p.watchLoan(g, l, p.now+int64(wire.MinLease))
 		default:

@@ -139,6 +139,16 @@ func TestALoanThatTimesOutIsAFailedAttempt(t *testing.T) {
 	assert.EqualValues(t, 2, r.Status().GetGroups()[0].GetBacklog())
 }
 
+func TestEndedLoansGiveTheirMemoryBackWithoutAWrite(t *testing.T) {
+	r := newRig(t, nil)
+	r.publish("A")
+	r.ok(r.answerLoan(r.borrow(taker(1, 1))[0], confirmedAll()))
+	r.settle()
+	require.Positive(t, r.Memory())
+	r.pass(2 * time.Minute)
+	assert.Zero(t, r.Memory())
+}
+
 func TestAnAnswerPastTheRunChangesNothing(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("A", "A")

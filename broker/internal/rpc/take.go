@@ -163,7 +163,7 @@ func (s *takeService) poll(ctx context.Context, partitions []*wire.Partition, ta
 func (s *takeService) borrow(ctx context.Context, offers []offer, taker *wire.Taker) (runs []*wire.LentRun, failure error) {
 	rand.Shuffle(len(offers), func(i, j int) { offers[i], offers[j] = offers[j], offers[i] })
 	starved := slices.DeleteFunc(slices.Clone(offers), func(o offer) bool { return !o.GetStarved() })
-	offers = append(starved, slices.DeleteFunc(offers, offer.GetStarved)...)
+	offers = slices.Concat(starved, slices.DeleteFunc(offers, offer.GetStarved))
 	offers = offers[:min(len(offers), maxLenders)]
 
 	// A call that is cancelled might have lent runs, and their receipts would be lost.
