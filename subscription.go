@@ -20,6 +20,11 @@ type SubscriptionConfig struct {
 	Filter Filter
 	// SkipRetained leaves out the retained messages, which otherwise come first.
 	SkipRetained bool
+	// Unattended is for a program with more groups than it can keep consumers for.
+	// In place of the topic's messages it gets an empty one whose key is a group's
+	// name, whenever that group comes to have a backlog and no connected consumer,
+	// or is deleted. Each connection starts with the groups that are so.
+	Unattended bool
 }
 
 // Subscription is a broadcast: it gets the messages that are published while it
@@ -132,6 +137,7 @@ func (l *listener) serve(ctx context.Context, accepted func()) error {
 	s := l.subscription
 	request := &wire.SubscribeRequest{
 		Partition: l.partition, Filter: s.cfg.Filter.toWire(), SkipRetained: s.cfg.SkipRetained, RetainedFrom: l.retainedFrom, FromStart: l.fromStart,
+		Unattended: s.cfg.Unattended,
 	}
 	err := s.client.listen(ctx, request, func() {
 		l.fromStart = false

@@ -42,6 +42,11 @@ type Config struct {
 	BacklogMessages, BacklogBytes int64
 	// MaxConnections is how many may be open. Further ones are closed. Default: 100,000.
 	MaxConnections int
+	// Awake is how many idle subscriptions keep their consumers. The others sleep,
+	// which saves memory and adds a write to the wait for their next message. As many
+	// at QoS 0 are broadcasts, and further ones of sessions that end with their
+	// connections are groups, so that they can sleep. Default: 1,000. [lanemq.NoLimit] is for all.
+	Awake int
 	// Lease is how long a server may be silent before another publishes its
 	// devices' wills. A takeover waits for half as long. All of a broker's servers
 	// must have the same. Default: 6 s. At least 100 ms.
@@ -82,6 +87,7 @@ func (cfg Config) checked() (Config, error) {
 	cfg.BacklogMessages = cmp.Or(cfg.BacklogMessages, 100_000)
 	cfg.BacklogBytes = cmp.Or(cfg.BacklogBytes, 64<<20)
 	cfg.MaxConnections = cmp.Or(cfg.MaxConnections, 100_000)
+	cfg.Awake = cmp.Or(cfg.Awake, 1000)
 	cfg.Lease = cmp.Or(cfg.Lease, 6*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	switch {

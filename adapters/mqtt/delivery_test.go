@@ -237,3 +237,15 @@ func TestSharedSubscriptions(t *testing.T) {
 		require.Empty(t, s.status("mqtt").Groups)
 	})
 }
+
+func TestACrowdAtQoS0GetsGroupsWhereItCan(t *testing.T) {
+	s := newSite(t)
+	require.NoError(t, s.client.Admin().CreateTopic(t.Context(), "live", lanemq.TopicConfig{Settings: lanemq.Settings{Mode: lanemq.Broadcast}}))
+	d := s.connect(s.serve(mqtt.Config{Awake: 1, Routes: []mqtt.Route{{Filter: "live", Topic: "live"}}}), hello("d", 0))
+	for _, topic := range []string{"first", "second", "live"} {
+		d.subscribe(topic, 0)
+		d.publish(v5.Publish{Topic: topic, Payload: []byte(topic)})
+		d.take(topic)
+	}
+	require.Len(t, s.status("mqtt").Groups, 1)
+}

@@ -34,9 +34,10 @@ type feed struct {
 	tasks sync.WaitGroup
 }
 
-// source is a feed's part in one topic. It has a puller or a broadcast.
+// source is a feed's part in one topic. It has a broadcast, or else a puller unless it sleeps.
 type source struct {
 	feed      *feed
+	cfg       lanemq.ConsumerConfig
 	puller    *lanemq.Puller
 	broadcast *lanemq.Subscription
 
@@ -91,7 +92,7 @@ func (f *feed) join(ctx context.Context, expiry uint32, isNew, retained bool) (e
 	cfg.Group, cfg.Start, cfg.SkipRetained, cfg.Filter = sub.Group, lanemq.Latest(), !retained, filterFor(sub.Filter)
 	cfg.Limits = &lanemq.GroupLimits{Idle: ttl(expiry, idleSlack), Messages: c.server.cfg.BacklogMessages, Bytes: c.server.cfg.BacklogBytes}
 	for _, cfg.Topic = range sub.Topics {
-		s := &source{feed: f}
+		s := &source{feed: f, cfg: cfg}
 		if sub.Group != "" {
 			s.puller, err = c.user.client.NewPuller(ctx, cfg)
 		} else {
@@ -100,7 +101,9 @@ func (f *feed) join(ctx context.Context, expiry uint32, isNew, retained bool) (e
 		if err != nil {
 			return err
 		}
-		f.sources = append(f.sources, s)
+		if f.sources = append(f.sources, s); s.broadcast != nil {
+			c.server.alarms.broadcasts.Add(1)
+		}
 	}
 	return nil
 }
@@ -114,20 +117,6 @@ func (f *feed) start() {
 			f.tasks.Go(s.pull)
 		} else {
 			f.tasks.Go(s.watch)
-		}
-	}
-}
-
-func (s *source) pull() {
-	f := s.feed
-	for {
-		runs, err := s.puller.Pull(f.ctx, ownRuns)
-		if err != nil {
-			f.fail(err)
-			return
-		}
-		if f.sendRuns(s, runs); f.ctx.Err() != nil {
-			return
 		}
 	}
 }
@@ -192,8 +181,11 @@ func (f *feed) close() {
 func (f *feed) closeSources() {
 	t := &f.conn.flights
 	for _, s := range f.sources {
-		if s.puller == nil {
+		if s.broadcast != nil {
 			_ = s.broadcast.Close() // watch has dealt with it
+			f.conn.server.alarms.broadcasts.Add(-1)
+		}
+		if s.puller == nil {
 			continue
 		}
 		t.giveBack(s)

@@ -33,6 +33,7 @@ type Server struct {
 	own, devices *user
 	records      records
 	shares       keyedLocks
+	alarms       alarms
 
 	tcp, web net.Listener
 	http     *http.Server
@@ -215,6 +216,7 @@ func (s *Server) drain() error {
 	s.serving.Wait()
 	s.stopDuties()
 	s.duties.Wait()
+	s.alarms.close()
 	var err error
 	if life := s.life.Swap(nil); life != nil {
 		err = s.retire(life)

@@ -292,3 +292,33 @@ func TestSilenceEndsAConnection(t *testing.T) {
 	require.GreaterOrEqual(t, time.Since(began), 1500*time.Millisecond)
 	receive(t, wills)
 }
+
+func TestSleepingSubscriptionsMissNothing(t *testing.T) {
+	s := newSite(t)
+	server := s.serve(mqtt.Config{Awake: 1})
+	// A share never sleeps, so the other is one too many.
+	s.connect(server, hello("awake", 0)).subscribe("$share/g/other", 1)
+	d := s.connect(server, hello("d", 100))
+	d.subscribe("t", 2)
+	asleep := func() (group string) {
+		eventually(t, func() bool {
+			for name, status := range s.status("mqtt").Groups {
+				if status.Filter.MQTT == "t" && status.Consumers == 0 && status.Backlog == 0 {
+					group = name
+				}
+			}
+			return group != ""
+		})
+		return group
+	}
+	asleep()
+	s.publish(message("t", "1", "2"))
+	d.take("1")
+	asleep()
+	s.broker.Restart()
+	s.publish(message("t", "2", "1"))
+	d.take("2")
+	_, err := s.client.Admin().Group("mqtt", asleep()).Delete(t.Context())
+	require.NoError(t, err)
+	d.toldToGo(v5.DisconnectQuotaExceeded)
+}

@@ -17,8 +17,10 @@ const (
 	// maxSharedQoS is 1 because a group gives a lost consumer's messages to another,
 	// which QoS 2 forbids.
 	maxSharedQoS = 1
-	// idleSlack keeps a group for longer than its session, and through a failover.
-	idleSlack = 5 * time.Minute
+	// idleSlack keeps a group for longer than its session, and while it sleeps.
+	idleSlack = 30 * time.Minute
+	// ownPrefix starts the name of a group that one session has to itself.
+	ownPrefix = "mqtt.own."
 )
 
 // subscription is one filter of a session.
@@ -108,9 +110,20 @@ func (c *conn) subscribe(p *v5.Subscribe) error {
 
 // addSubscription takes the place of any at QoS 0 that has its filter.
 func (c *conn) addSubscription(sub subscription, retained bool) error {
+	// A group can sleep, which a broadcast cannot. But it would collect messages for a
+	// device that is away, and some topics refuse it.
+	if s := c.server; sub.QoS == 0 && !c.persistent && s.tooMany(s.alarms.broadcasts.Load()+1) {
+		if err := c.addFeed(sub, true, retained); !errors.Is(err, lanemq.ErrInvalid) && !errors.Is(err, lanemq.ErrFull) {
+			return err
+		}
+	}
+	return c.addFeed(sub, sub.QoS > 0, retained)
+}
+
+func (c *conn) addFeed(sub subscription, grouped, retained bool) error {
 	sub.Topics = c.server.routes.topicsOf(filterFor(sub.Filter).MQTT)
-	if sub.QoS > 0 && !sub.shared() {
-		sub.Group = "mqtt." + uuid.NewString()
+	if grouped && !sub.shared() {
+		sub.Group = ownPrefix + uuid.NewString()
 		loose := sub
 		loose.Loose = true
 		if c.session.put(sub.Filter, &loose); !c.save() {

@@ -1314,7 +1314,11 @@ type SubscribeRequest struct {
 	OnlyRetained bool `protobuf:"varint,5,opt,name=only_retained,json=onlyRetained,proto3" json:"only_retained,omitempty"`
 	// For a topic that the subscriber has seen appear: also sends what it has had
 	// so far, if that was within its first 5 s and 1 MiB.
-	FromStart     bool `protobuf:"varint,6,opt,name=from_start,json=fromStart,proto3" json:"from_start,omitempty"`
+	FromStart bool `protobuf:"varint,6,opt,name=from_start,json=fromStart,proto3" json:"from_start,omitempty"`
+	// In place of the topic's messages, sends an empty one whose key is a group's
+	// name, whenever that group comes to have a backlog and no consumer's stream,
+	// or is deleted. It starts with the groups that are so.
+	Unattended    bool `protobuf:"varint,7,opt,name=unattended,proto3" json:"unattended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1387,6 +1391,13 @@ func (x *SubscribeRequest) GetOnlyRetained() bool {
 func (x *SubscribeRequest) GetFromStart() bool {
 	if x != nil {
 		return x.FromStart
+	}
+	return false
+}
+
+func (x *SubscribeRequest) GetUnattended() bool {
+	if x != nil {
+		return x.Unattended
 	}
 	return false
 }
@@ -1731,7 +1742,7 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x18\n" +
 	"\aoffsets\x18\x03 \x03(\x04R\aoffsets\x12\x1a\n" +
 	"\bmessages\x18\x04 \x03(\fR\bmessages\x12\x18\n" +
-	"\asuspect\x18\x05 \x01(\bR\asuspect\"\xff\x01\n" +
+	"\asuspect\x18\x05 \x01(\bR\asuspect\"\x9f\x02\n" +
 	"\x10SubscribeRequest\x122\n" +
 	"\tpartition\x18\x01 \x01(\v2\x14.lanemq.v1.PartitionR\tpartition\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.lanemq.v1.FilterR\x06filter\x12#\n" +
@@ -1739,7 +1750,10 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\rretained_from\x18\x04 \x01(\x04R\fretainedFrom\x12#\n" +
 	"\ronly_retained\x18\x05 \x01(\bR\fonlyRetained\x12\x1d\n" +
 	"\n" +
-	"from_start\x18\x06 \x01(\bR\tfromStart\"\x86\x01\n" +
+	"from_start\x18\x06 \x01(\bR\tfromStart\x12\x1e\n" +
+	"\n" +
+	"unattended\x18\a \x01(\bR\n" +
+	"unattended\"\x86\x01\n" +
 	"\x11SubscribeResponse\x12\x18\n" +
 	"\aoffsets\x18\x01 \x03(\x04R\aoffsets\x12\x1a\n" +
 	"\bmessages\x18\x02 \x03(\fR\bmessages\x12\x1a\n" +

@@ -39,6 +39,7 @@ func (p *Partition) Attach(a *wire.Attach, from uint64, wake func()) (*Consumer,
 	p.resetMember(g, m, wire.Unavailablef("the consumer has a newer stream"))
 	p.renew(m)
 	c.member, m.consumer, m.generation, m.name = m, c, a.GetGeneration(), wire.Reason(a.GetName())
+	g.streams, g.called = g.streams+1, false
 	known := m.known
 	if a.GetTerm() == p.term {
 		known = p.nextOffset

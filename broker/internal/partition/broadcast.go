@@ -37,6 +37,8 @@ type broadcasts struct {
 	// early collects a new partition's first messages. A pattern's subscriber hears
 	// of a topic only after the publish that made it, and would always miss that.
 	early *Subscriber
+	// watchers are not in the index: they hear of unattended groups.
+	watchers []*Subscriber
 }
 
 // Subscriber is one broadcast stream.
@@ -70,10 +72,14 @@ func (s *Subscriber) Selects(message []byte) bool {
 // wake is as for Attach.
 func (p *Partition) Subscribe(request *wire.SubscribeRequest, f *filter.Filter, wake func()) (s *Subscriber, retained []uint64, _ *wire.Error) {
 	b := &p.broadcasts
-	if b.index.Len() >= maxSubscribers {
+	if b.index.Len()+len(b.watchers) >= maxSubscribers {
 		return nil, nil, fullf("the topic has its limit of %d subscribers", maxSubscribers)
 	}
 	s = &Subscriber{filter: f, wake: wake}
+	if request.GetUnattended() {
+		p.watchUnattended(s)
+		return s, nil, nil
+	}
 	b.index.Add(f, s)
 	if early := b.early; early != nil && request.GetFromStart() {
 		p.whenDurable(func() { p.copyEarly(early, s) })
@@ -114,10 +120,13 @@ func (p *Partition) Unsubscribe(s *Subscriber) {
 
 func (p *Partition) endBroadcast(s *Subscriber, reason *wire.Error) {
 	b := &p.broadcasts
-	if s.ended != nil {
+	if i := slices.Index(b.watchers, s); i >= 0 {
+		b.watchers = slices.Delete(b.watchers, i, i+1)
+	} else if s.ended != nil {
 		return
+	} else {
+		b.index.Remove(s.filter, s)
 	}
-	b.index.Remove(s.filter, s)
 	delete(b.holding, s)
 	b.release(s, s.queue...)
 	for _, held := range s.held {

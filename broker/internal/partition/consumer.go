@@ -47,6 +47,7 @@ func (c *Consumer) answer() {
 
 func (c *Consumer) end(reason *wire.Error) {
 	c.ended, c.member.consumer = reason, nil
+	c.group.streams--
 	if c.idle {
 		c.group.idle = slices.DeleteFunc(c.group.idle, func(other *Consumer) bool { return other == c })
 	}
@@ -220,6 +221,7 @@ func (g *group) hasRunFor(c *Consumer) bool {
 // Its Lease wakes the next if it leaves any.
 func (g *group) wakeOne() {
 	g.wakeTaker()
+	g.callIfUnattended()
 	for i := 0; i < len(g.idle); {
 		c := g.idle[i]
 		if !g.hasRunFor(c) {

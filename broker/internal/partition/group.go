@@ -29,6 +29,10 @@ type group struct {
 	top        int32
 	idleTimer  *timer
 	deleted    bool
+	// streams counts its consumers' streams, and called means that the watchers have heard of it since the last.
+	streams    int
+	called     bool
+	broadcasts *broadcasts
 	members    map[uuid.UUID]*member
 	pausedKeys map[string]bool
 	// occupied counts, by key, the leases that have a key and no run.
@@ -143,6 +147,7 @@ func (p *Partition) putGroup(record *journal.Group) (*group, error) {
 	g := p.groups.byID(record.GetId())
 	if g == nil {
 		g = newGroup(record)
+		g.broadcasts = &p.broadcasts
 		compiled, refusal := filter.Compile(record.GetConfig().GetFilter())
 		if refusal != nil {
 			return nil, journal.Corruptf("group %s: %v", record.GetName(), refusal)

@@ -157,6 +157,7 @@ func errGroupDeleted(name string) *wire.Error {
 
 func (p *Partition) deleteGroup(g *group, reason *wire.Error) (dropped uint64) {
 	g.awaited++ // for good
+	g.call()
 	for _, id := range sortedIDs(g.members) {
 		p.removeMember(g, g.members[id], reason)
 	}
