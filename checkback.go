@@ -34,6 +34,10 @@ type Check struct {
 	Topic, Key, SubKey string
 	// Partition is the index of the half's partition.
 	Partition int
+	// Restored means that the half comes from a backup or an import of the
+	// broker. It may have been committed since the backup was taken, and its
+	// record cleaned up, so a missing record means [VerdictUnknown].
+	Restored bool
 }
 
 // Checker tells how a transaction ended. An error or a panic counts as
@@ -105,6 +109,7 @@ func (p *Producer) serveCheckBacks(checker Checker) error {
 func (p *Producer) check(ctx context.Context, checker Checker, question *wire.CheckBackResponse) wire.Verdict {
 	check := Check{
 		Topic: wire.ShortTopic(question.GetTopic()), Key: question.GetKey(), SubKey: question.GetSubKey(), Partition: int(question.GetPartition()),
+		Restored: question.GetRestored(),
 	}
 	copy(check.Transaction[:], question.GetTransaction())
 	copy(check.Database[:], question.GetDatabase())

@@ -33,11 +33,15 @@ const (
 //
 // Both inserts select from the database's ID, so neither can happen in a
 // database other than the one that the halves name.
+//
+// A restored half may have been committed, and its marker deleted, after the
+// backup was taken. So only a committed marker answers for it. One that says
+// "rolled back" does not: a check-back that crossed the deletion leaves that too.
 type markers[T any] struct {
 	db       *sqldb.DB[T]
 	database uuid.UUID
 
-	insertSQL, checkSQL, claimSQL, deleteSQL, expireSQL string
+	insertSQL, checkSQL, recallSQL, claimSQL, deleteSQL, expireSQL string
 }
 
 var (
@@ -57,6 +61,15 @@ var (
 		SQLite: `INSERT INTO {txn_markers} (id, state)
 			SELECT $1, 'rolled back' FROM {database_id} WHERE lower(replace(id, '-', '')) = replace($2, '-', '')
 			ON CONFLICT (id) DO UPDATE SET state = state RETURNING state`,
+	}
+	recallMarker = sqldb.Statement{
+		Postgres: `UPDATE {txn_markers} SET state = state
+			WHERE id = $1::uuid AND state = 'committed' AND EXISTS (SELECT FROM {database_id} WHERE id = $2::uuid)
+			RETURNING state`,
+		SQLite: `UPDATE {txn_markers} SET state = state
+			WHERE id = $1 AND state = 'committed'
+			AND EXISTS (SELECT 1 FROM {database_id} WHERE lower(replace(id, '-', '')) = replace($2, '-', ''))
+			RETURNING state`,
 	}
 	claimMarkers = sqldb.Statement{
 		Postgres: `UPDATE {txn_markers} SET touched_at = now() WHERE id = ANY (ARRAY(
@@ -99,7 +112,7 @@ func openMarkers[T any](ctx context.Context, db *sqldb.DB[T], cfg Config) (*mark
 	m := &markers[T]{
 		db:        db,
 		insertSQL: db.SQL(insertMarker), checkSQL: db.SQL(checkMarker), claimSQL: db.SQL(claimMarkers),
-		deleteSQL: db.SQL(deleteMarkers), expireSQL: db.SQL(expireMarkers),
+		recallSQL: db.SQL(recallMarker), deleteSQL: db.SQL(deleteMarkers), expireSQL: db.SQL(expireMarkers),
 	}
 	if err := db.Query(ctx, sqldb.Into(&m.database), db.SQL(sqldb.Statement{Postgres: "SELECT id FROM {database_id}"})); err != nil {
 		return nil, fmt.Errorf("reading the database's ID: %w", err)
@@ -138,13 +151,17 @@ func (m *markers[T]) insert(ctx context.Context, tx *sqldb.Tx[T], halves *lanemq
 // check settles a transaction's fate, and answers once that is durable.
 func (m *markers[T]) check(ctx context.Context, check lanemq.Check) (lanemq.Verdict, error) {
 	var state string
+	statement := m.checkSQL
+	if check.Restored {
+		statement = m.recallSQL
+	}
 	err := m.db.Write(ctx, func(tx sqldb.Querier) error {
 		if m.db.Dialect == sqldb.Postgres {
 			if _, err := tx.Exec(ctx, boundLockWait); err != nil {
 				return err
 			}
 		}
-		return tx.Query(ctx, sqldb.Into(&state), m.checkSQL, check.Transaction.String(), check.Database.String())
+		return tx.Query(ctx, sqldb.Into(&state), statement, check.Transaction.String(), check.Database.String())
 	})
 	switch {
 	case sqldb.IsLockTimeout(err):
@@ -155,6 +172,9 @@ func (m *markers[T]) check(ctx context.Context, check lanemq.Check) (lanemq.Verd
 		return lanemq.VerdictCommit, nil
 	case state == stateRolledBack:
 		return lanemq.VerdictRollback, nil
+	case check.Restored && check.Database == m.database:
+		return lanemq.VerdictUnknown, fmt.Errorf("the half in partition %d of topic %s, with key %q, is from a backup of the broker "+
+			"and has no committed marker; an operator must decide it", check.Partition, check.Topic, check.Key)
 	}
 	return lanemq.VerdictUnknown, fmt.Errorf("the half belongs to database %s, and this producer is connected to another", check.Database)
 }

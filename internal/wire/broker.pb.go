@@ -1548,7 +1548,10 @@ type CheckBackResponse struct {
 	Key    string `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
 	SubKey string `protobuf:"bytes,6,opt,name=sub_key,json=subKey,proto3" json:"sub_key,omitempty"`
 	// The index of the half's partition.
-	Partition     uint32 `protobuf:"varint,7,opt,name=partition,proto3" json:"partition,omitempty"`
+	Partition uint32 `protobuf:"varint,7,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The half comes from a backup or an import. It may have been committed since,
+	// and its record in the database deleted, so a missing one means unknown.
+	Restored      bool `protobuf:"varint,8,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1630,6 +1633,13 @@ func (x *CheckBackResponse) GetPartition() uint32 {
 		return x.Partition
 	}
 	return 0
+}
+
+func (x *CheckBackResponse) GetRestored() bool {
+	if x != nil {
+		return x.Restored
+	}
+	return false
 }
 
 var File_lanemq_v1_broker_proto protoreflect.FileDescriptor
@@ -1763,7 +1773,7 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\x10CheckBackRequest\x12%\n" +
 	"\x0eproducer_group\x18\x01 \x01(\tR\rproducerGroup\x12\x1a\n" +
 	"\bquestion\x18\x02 \x01(\x04R\bquestion\x12,\n" +
-	"\averdict\x18\x03 \x01(\x0e2\x12.lanemq.v1.VerdictR\averdict\"\xcc\x01\n" +
+	"\averdict\x18\x03 \x01(\x0e2\x12.lanemq.v1.VerdictR\averdict\"\xe8\x01\n" +
 	"\x11CheckBackResponse\x12\x1a\n" +
 	"\bquestion\x18\x01 \x01(\x04R\bquestion\x12 \n" +
 	"\vtransaction\x18\x02 \x01(\fR\vtransaction\x12\x1a\n" +
@@ -1771,7 +1781,8 @@ const file_lanemq_v1_broker_proto_rawDesc = "" +
 	"\x05topic\x18\x04 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03key\x18\x05 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x06 \x01(\tR\x06subKey\x12\x1c\n" +
-	"\tpartition\x18\a \x01(\rR\tpartition*L\n" +
+	"\tpartition\x18\a \x01(\rR\tpartition\x12\x1a\n" +
+	"\brestored\x18\b \x01(\bR\brestored*L\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eVERDICT_COMMIT\x10\x01\x12\x14\n" +

@@ -99,6 +99,8 @@ func (s *stores) identify(ctx context.Context, i int, opened store.Store) (uuid.
 	case err != nil:
 		// It may be able to read and not to commit, for want of a standby.
 		return uuid.Nil, fmt.Errorf("%w: %w", store.ErrUnreachable, err)
+	case found.Importing:
+		return uuid.Nil, catalog.ErrImporting
 	case i == 0 && found.Store != found.Cluster:
 		return uuid.Nil, errors.New("it is not its cluster's first store; every node must list the one with the catalog first")
 	case i > 0 && found.Cluster != offered.Cluster:

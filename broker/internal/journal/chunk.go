@@ -24,3 +24,9 @@ func DecodeChunk(key string, data []byte, m *Chunk) (checksum uint64, err error)
 	}
 	return checksum, nil
 }
+
+// Check tests the checksum and the format of a batch or a chunk of any kind.
+func Check(what string, data []byte) error {
+	_, _, err := openEnvelope(what, data)
+	return err
+}

@@ -287,7 +287,7 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	} else {
 		h = &journal.Half{
 			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),
-			FirstOffset: offset, Retained: retained,
+			FirstOffset: offset, Retained: retained, History: p.cfg.History,
 		}
 		for i := range p.views {
 			h.Lanes = append(h.Lanes, &journal.Lane{Key: string(p.views[i].Key), SubKey: string(p.views[i].SubKey)})

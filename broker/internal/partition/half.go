@@ -106,8 +106,12 @@ func (p *Partition) NextCheck(producerGroup string) *wire.CheckBackResponse {
 	first := h.GetLanes()[0]
 	return &wire.CheckBackResponse{
 		Transaction: h.GetTransaction(), Database: h.GetDatabase(), Key: first.GetKey(), SubKey: first.GetSubKey(),
+		Restored: p.isRestored(h),
 	}
 }
+
+// isRestored reports whether h was prepared before its store was restored or imported.
+func (p *Partition) isRestored(h *half) bool { return h.GetHistory() != p.cfg.History }
 
 // Answer takes a checker's verdict. It is ignored if a decision came first.
 func (p *Partition) Answer(transaction uuid.UUID, verdict wire.Verdict) {

@@ -29,6 +29,8 @@ type Config struct {
 	// CheckAfter is the wait before a half's first check-back. Later waits
 	// double up to MaxCheckInterval.
 	CheckAfter, MaxCheckInterval time.Duration
+	// History is the store's.
+	History uint64
 	// SegmentMessages is how many messages may come between two checkpoints.
 	SegmentMessages int
 	// Jitter returns a random number in [0, 1).

@@ -31,6 +31,18 @@ func (p *Pool) Migrate(ctx context.Context, use Purpose, m Migrations) error {
 	})
 }
 
+// Migrated reports whether the tables are there, in a format that Migrate takes. It changes nothing.
+func (p *Pool) Migrated(ctx context.Context, use Purpose, m Migrations) (found bool, err error) {
+	err = p.with(ctx, use, callTimeout, func(ctx context.Context, db *conn) error {
+		version, err := p.config.version(ctx, db, m)
+		if found = version > 0; err != nil {
+			return fmt.Errorf("the store's tables in schema %q: %w", p.config.schema, err)
+		}
+		return nil
+	})
+	return found, err
+}
+
 // upgrade leaves its transaction open if it fails, and the pool then closes the connection.
 func (c *Config) upgrade(ctx context.Context, db *conn, m Migrations) error {
 	// Package sqldb takes the same lock, since it may share the schema and the table formats.

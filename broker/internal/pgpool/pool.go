@@ -194,6 +194,14 @@ func (p *Pool) LocalIP() netip.Addr {
 	return p.localIP
 }
 
+// SystemID tells a primary and its standbys from all other servers. It is that of
+// the latest connection, and zero where the server will not tell.
+func (p *Pool) SystemID() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.history.cluster
+}
+
 // Close may be called only when no other call is running.
 func (p *Pool) Close() {
 	defer p.end()

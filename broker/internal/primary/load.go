@@ -40,6 +40,9 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	cfg.Index, cfg.Routing = target.Index, target.Routing
 	cfg.Settings, cfg.Quotas = partitionSettings(s.owner.Settings(target)), p.currentQuotas
 	cfg.NodeIsFull = func() bool { return s.memory.Load() >= s.cfg.LaneBytes }
+	if cfg.History, err = w.store.History(ctx); err != nil {
+		return nil, err
+	}
 	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err

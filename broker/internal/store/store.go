@@ -47,6 +47,13 @@ type Store interface {
 
 	catalog.Store
 
+	// History is a number that changes with the entry at [catalog.HistoryKey], and
+	// whenever the store can tell by itself that it was restored. Restarts and
+	// failovers leave it as it is.
+	History(ctx context.Context) (uint64, error)
+	// Snapshot holds the store's present state, while writes go on.
+	Snapshot(ctx context.Context) (Snapshot, error)
+
 	// Now reads the store's clock.
 	Now(ctx context.Context) (time.Time, error)
 	// Copies is how many servers, as things stand, have a change on disk by the

@@ -42,9 +42,13 @@ func (s *Store) Swap(_ context.Context, e catalog.Entry) (uint64, error) {
 func (s *Store) Changes(ctx context.Context, after uint64) ([]catalog.Entry, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return changes(ctx, s.db, after)
+}
+
+func changes(ctx context.Context, in pebble.Reader, after uint64) ([]catalog.Entry, error) {
 	var entries []catalog.Entry
 	from := valueKey(after+1, "")
-	err := s.scan(ctx, from, []byte{spaceValue}, func(key, value []byte) bool {
+	err := scan(ctx, in, from, []byte{spaceValue}, func(key, value []byte) bool {
 		if len(value) == 0 {
 			value = nil
 		}

@@ -148,7 +148,7 @@ func addWrite(b *pebble.Batch, w store.Write) (err error) {
 // ReadBatches implements [store.Store].
 func (s *Store) ReadBatches(ctx context.Context, partition uint64, from store.Position, maxBytes int) ([][]byte, error) {
 	var batches [][]byte
-	err := s.scan(ctx, batchKey(partition, from), partitionKey(spaceBatch, partition), func(_, value []byte) bool {
+	err := scan(ctx, s.db, batchKey(partition, from), partitionKey(spaceBatch, partition), func(_, value []byte) bool {
 		batches = append(batches, value)
 		maxBytes -= len(value)
 		return maxBytes > 0
@@ -160,7 +160,7 @@ func (s *Store) ReadBatches(ctx context.Context, partition uint64, from store.Po
 func (s *Store) ReadChunks(ctx context.Context, partition uint64, prefix string) ([]store.Chunk, error) {
 	var chunks []store.Chunk
 	from := chunkKey(partition, prefix)
-	err := s.scan(ctx, from, from, func(key, value []byte) bool {
+	err := scan(ctx, s.db, from, from, func(key, value []byte) bool {
 		chunks = append(chunks, store.Chunk{Key: string(key[len(from)-len(prefix):]), Data: value})
 		return true
 	})
@@ -199,7 +199,7 @@ func (s *Store) Copies(context.Context) (int, error) { return 1, nil }
 
 // scan visits the keys from from on that have the prefix, until visit returns
 // false. visit may keep the value and not the key.
-func (s *Store) scan(ctx context.Context, from, prefix []byte, visit func(key, value []byte) bool) error {
+func scan(ctx context.Context, in pebble.Reader, from, prefix []byte, visit func(key, value []byte) bool) error {
 	// The space's letter is never 0xff, so there is a byte to raise.
 	end := bytes.Clone(prefix)
 	for end[len(end)-1] == 0xff {
@@ -207,7 +207,7 @@ func (s *Store) scan(ctx context.Context, from, prefix []byte, visit func(key, v
 	}
 	end[len(end)-1]++
 
-	it, err := s.db.NewIterWithContext(ctx, &pebble.IterOptions{LowerBound: from, UpperBound: end})
+	it, err := in.NewIterWithContext(ctx, &pebble.IterOptions{LowerBound: from, UpperBound: end})
 	if err != nil {
 		return classify(err)
 	}

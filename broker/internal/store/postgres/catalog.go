@@ -37,11 +37,13 @@ func (s *Store) Swap(ctx context.Context, e catalog.Entry) (uint64, error) {
 // Changes implements [catalog.Store].
 func (s *Store) Changes(ctx context.Context, after uint64) ([]catalog.Entry, error) {
 	var entries []catalog.Entry
-	err := s.pool.Query(ctx, forCatalog, func(row [][]byte) {
-		entries = append(entries, catalog.Entry{Key: string(row[0]), Version: be.Uint64(row[1]), Value: bytes.Clone(row[2])})
-	}, changesSQL, bigint(ordered(after)))
+	err := s.pool.Query(ctx, forCatalog, func(row [][]byte) { entries = append(entries, entryOf(row)) }, changesSQL, bigint(ordered(after)))
 	if err != nil {
 		return nil, err
 	}
 	return entries, nil
+}
+
+func entryOf(row [][]byte) catalog.Entry {
+	return catalog.Entry{Key: string(row[0]), Version: be.Uint64(row[1]), Value: bytes.Clone(row[2])}
 }

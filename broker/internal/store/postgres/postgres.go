@@ -23,6 +23,7 @@ const (
 	forPartitions // claims, reads and drops
 	forStatus     // which must answer while every commit is blocked
 	forVacuum
+	forSnapshots
 )
 
 // minGarbage is the fewest deleted bytes that are worth a vacuum.
@@ -33,6 +34,8 @@ const rowBytesSQL = `octet_length(data) + 100 AS size`
 
 //go:embed migrations/*.sql
 var migrations embed.FS
+
+var tables = pgpool.Migrations{Package: "store", Format: 1, Files: migrations}
 
 // Config says where a store is.
 type Config struct{ *pgpool.Config }
@@ -62,12 +65,12 @@ var _ store.Store = (*Store)(nil)
 func (c *Config) Open(ctx context.Context, log *slog.Logger) (*Store, error) {
 	log = log.With("store", c.Name())
 	pool := pgpool.New(c.Config, pgpool.Options{
-		Sizes:      []int{forCatalog: 2, forWrites: 2, forPartitions: 4, forStatus: 1, forVacuum: 1},
+		Sizes:      []int{forCatalog: 2, forWrites: 2, forPartitions: 4, forStatus: 1, forVacuum: 1, forSnapshots: 1},
 		ErrCorrupt: store.ErrCorrupt,
 	})
 	s := &Store{pool: pool, risks: risks{partitions: map[uint64]risk{}}, buffers: sync.Pool{New: func() any { return &[]byte{} }}}
 	var d durability
-	err := pool.Migrate(ctx, forPartitions, pgpool.Migrations{Package: "store", Format: 1, Files: migrations})
+	err := pool.Migrate(ctx, forPartitions, tables)
 	if err == nil {
 		d, err = s.durability(ctx)
 	}

@@ -31,6 +31,8 @@ func Run(t *testing.T, create func(t *testing.T) Open) {
 		"one of many swaps wins":                      (*suite).swaps,
 		"a reader of changes misses none":             (*suite).commitOrder,
 		"a dropped partition stays empty":             (*suite).drop,
+		"a snapshot has everything, and no more":      (*suite).snapshot,
+		"only a restore changes the history":          (*suite).history,
 		"it has a clock and a copy":                   (*suite).describes,
 		"everything is there after reopening":         (*suite).reopening,
 	} {
