@@ -39,6 +39,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		lanesCommand(), groupCommand(), deadCommand(),
 		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
 		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
+	root.AddCommand(exportCommand(), importCommand(), markRestoredCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

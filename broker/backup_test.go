@@ -1,0 +1,360 @@
+package broker_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/broker"
+	"github.com/lanemq/lanemq/internal/brokertest"
+	"github.com/lanemq/lanemq/internal/testenv"
+)
+
+func inFolder(t *testing.T) broker.Storage {
+	return broker.Storage{Dir: filepath.Join(t.TempDir(), "data")}
+}
+
+func inDatabases(t *testing.T, n int) (s broker.Storage) {
+	for range n {
+		s.Stores = append(s.Stores, testenv.Postgres(t))
+	}
+	return s
+}
+
+func nodeOn(s broker.Storage) broker.Config { return broker.Config{Dir: s.Dir, Stores: s.Stores} }
+
+func exportOf(t *testing.T, from broker.Storage) []byte {
+	t.Helper()
+	var file bytes.Buffer
+	summary, err := broker.Export(t.Context(), from, &file)
+	require.NoError(t, err)
+	require.EqualValues(t, file.Len(), summary.Bytes)
+	require.Empty(t, summary.Damaged)
+	return file.Bytes()
+}
+
+func importInto(t *testing.T, to broker.Storage, file []byte) {
+	t.Helper()
+	_, err := broker.Import(t.Context(), broker.ImportConfig{Storage: to}, bytes.NewReader(file))
+	require.NoError(t, err)
+}
+
+// piped hides that a reader can seek.
+func piped(file []byte) io.Reader { return io.MultiReader(bytes.NewReader(file)) }
+
+// checks answers "unknown" to every check-back, and passes them on.
+func (u user) checks() <-chan lanemq.Check {
+	checks := make(chan lanemq.Check)
+	must(u.NewProducer(lanemq.ProducerConfig{Group: "shop", Checker: func(ctx context.Context, check lanemq.Check) (lanemq.Verdict, error) {
+		select {
+		case checks <- check:
+		case <-ctx.Done():
+		}
+		return lanemq.VerdictUnknown, nil
+	}}))
+	return checks
+}
+
+func awaitCheck(t *testing.T, checks <-chan lanemq.Check, tx *lanemq.Transaction) (check lanemq.Check) {
+	t.Helper()
+	await(t, "a check-back", func() bool {
+		check = take(t, checks, 1)[0]
+		return check.Transaction == tx.ID
+	})
+	return check
+}
+
+// fillWithEverything leaves the group "g" owing "dead", "half", "delayed" and
+// "waiting", and returns the half's transaction.
+func (u user) fillWithEverything(bulk []lanemq.Message) *lanemq.Transaction {
+	t, ctx := u.t, u.t.Context()
+	u.configure("shop", lanemq.Settings{TTL: 48 * time.Hour})
+	u.create(topic, 3)
+	u.create("deleted", 2)
+	u.send(lanemq.Message{Topic: "deleted"})
+	require.NoError(t, u.Admin().DeleteTopic(ctx, "deleted"))
+	u.create("unused", 1)
+	u.create("copies", 1)
+	require.NoError(t, u.Admin().PutRoute(ctx, lanemq.Route{Name: "tap", From: "unused", To: "copies"}))
+	must(u.Records(topic).Swap(ctx, lanemq.Record{Key: "session", Value: []byte("state")}, 0))
+	u.publishAll(bulk)
+
+	u.send(lanemq.Message{Topic: topic, Key: "price", ID: "retained", Retain: true, Payload: []byte("7")}, keyed("a", "done"), keyed("b", "dead"))
+	cfg := lanemq.ConsumerConfig{Topic: topic, Group: "g", MaxAttempts: 2, OnLimit: lanemq.Dead, MinBackoff: time.Millisecond}
+	consumer := must(u.Consume(ctx, cfg, func(_ context.Context, d *lanemq.Delivery) error {
+		if d.ID == "dead" {
+			return assert.AnError
+		}
+		return nil
+	}))
+	u.awaitGroup("one dead message", func(g lanemq.GroupStatus) bool { return g.Dead == 1 && g.Backlog == 0 })
+	require.NoError(t, consumer.Close())
+	require.NoError(t, u.Admin().Group(topic, "late").Create(ctx, lanemq.GroupConfig{}))
+	require.NoError(t, u.Admin().Group(topic, "late").PauseKey(ctx, "a"))
+	tx := u.prepare(keyed("a", "half"))
+	u.send(keyed("a", "waiting"), lanemq.Message{Topic: topic, Key: "c", ID: "delayed", Delay: 24 * time.Hour})
+	return tx
+}
+
+// description is what a broker says of itself, less what depends on its stores and on time.
+type description struct {
+	ID      string
+	Domain  lanemq.DomainInfo
+	Routes  []lanemq.Route
+	Record  lanemq.Record
+	Dead    []lanemq.DeadMessage
+	Topics  []string
+	Ordered lanemq.TopicStatus
+}
+
+func (u user) describeAll() description {
+	ctx, admin := u.t.Context(), u.Admin()
+	d := description{
+		ID: must(admin.BrokerID(ctx)).String(), Domain: must(admin.Domain(ctx, "shop")), Routes: must(admin.Routes(ctx)),
+		Record: must(u.Records(topic).Get(ctx, "session")), Dead: u.dead(), Topics: must(admin.MatchingTopics(ctx, "*")), Ordered: u.status(),
+	}
+	d.Ordered.InDoubt, d.Ordered.JournalBytes = 0, 0
+	return d
+}
+
+func TestEverythingMovesBetweenStores(t *testing.T) {
+	t.Parallel()
+	// More than one write of an import, with full pages of dedup IDs.
+	bulk := withIDs("bulk", 600)
+	for i := range bulk {
+		bulk[i].Topic, bulk[i].Payload = "bulk", bytes.Repeat([]byte{byte(i)}, 16<<10)
+	}
+	from := inFolder(t)
+	node := startNode(t, nodeOn(from))
+	u := connect(t, node.Addr())
+	tx := u.fillWithEverything(bulk)
+	want := u.describeAll()
+	require.NoError(t, node.Close())
+
+	for _, to := range []broker.Storage{inDatabases(t, 2), inDatabases(t, 1), inFolder(t)} {
+		require.NoError(t, node.Close())
+		importInto(t, to, exportOf(t, from))
+		from, node = to, startNode(t, nodeOn(to))
+		u = connect(t, node.Addr())
+		require.Equal(t, want, u.describeAll())
+		assert.True(t, awaitCheck(t, u.checks(), tx).Restored)
+		u.requireDuplicates(bulk, 0)
+		if len(to.Stores) == 2 {
+			for _, database := range to.Stores {
+				assert.Equal(t, 3, countSQL(t, database, "SELECT count(*) FROM lanemq_broker.partitions"))
+			}
+			ids, consumer := u.subscribe(nil)
+			u.send(keyed("d", "new"))
+			require.Equal(t, []string{"new"}, take(t, ids, 1), "the rest is confirmed, dead, delayed, or behind the half")
+			require.NoError(t, consumer.Close())
+			want = u.describeAll()
+		}
+		require.NoError(t, u.Client.Close())
+	}
+
+	u = connect(t, node.Addr())
+	require.NoError(t, u.Commit(t.Context(), tx))
+	assert.Equal(t, []string{"half", "waiting"}, u.drain(topic, "g"))
+	must(u.group().Redrive(t.Context(), lanemq.Selection{All: true}))
+	assert.Equal(t, []string{"dead"}, u.drain(topic, "g"))
+	retained, _ := u.listen(lanemq.SubscriptionConfig{Topic: topic})
+	assert.Equal(t, []string{"retained"}, idsOf(take(t, retained, 1)))
+	deliveries, _ := u.read(lanemq.ConsumerConfig{Topic: "bulk", Group: "g"})
+	payloads := map[string][]byte{}
+	for _, d := range take(t, deliveries, len(bulk)) {
+		payloads[d.ID] = d.Payload
+	}
+	for _, m := range bulk {
+		require.True(t, bytes.Equal(m.Payload, payloads[m.ID]), m.ID)
+	}
+}
+
+// meddler acts when the first bytes of an export reach it.
+type meddler struct {
+	bytes.Buffer
+	act func()
+}
+
+func (m *meddler) Write(p []byte) (int, error) {
+	if m.Len() == 0 {
+		m.act()
+	}
+	return m.Buffer.Write(p)
+}
+
+func TestARunningClusterIsExportedAsOfOneInstant(t *testing.T) {
+	t.Parallel()
+	from, to := inDatabases(t, 1), inFolder(t)
+	u := connect(t, startNode(t, nodeOn(from)).Addr())
+	u.send(lanemq.Message{Topic: "first", Payload: make([]byte, 1<<20)}) // which fills the export's buffer
+	u.send(keyed("k", "1"), keyed("k", "2"))
+	u.send(lanemq.Message{Topic: "doomed", ID: "3"})
+	file := &meddler{act: func() {
+		u.send(keyed("k", "after"))
+		u.drain(topic, "g")
+		require.NoError(t, u.Admin().DeleteTopic(t.Context(), "doomed"))
+	}}
+	must(broker.Export(t.Context(), from, file))
+
+	importInto(t, to, file.Bytes())
+	u = connect(t, startNode(t, nodeOn(to)).Addr())
+	assert.Equal(t, []string{"1", "2"}, u.drain(topic, "g"))
+	assert.Equal(t, []string{"3"}, u.drain("doomed", "g"))
+}
+
+func TestClientsAndASharedDedupIndexOutliveARestore(t *testing.T) {
+	t.Parallel()
+	from, to := inFolder(t), inFolder(t)
+	cfg := broker.Config{Dir: from.Dir, Dedup: testenv.Redis(t)}
+	old := brokertest.Start(t, cfg)
+	u := connect(t, old.Addr())
+	kept, lost, fresh := withIDs("kept", 3), withIDs("lost", 3), withIDs("fresh", 3)
+	ids, _ := u.subscribe(nil)
+	u.requireNew(kept)
+	take(t, ids, 3)
+	u.awaitDrained()
+	old.Stop()
+	file := exportOf(t, from)
+	old.Restart()
+	u.requireNew(lost)
+	take(t, ids, 3)
+	awaitIndexed(t, old, cfg, 6)
+	old.Stop()
+
+	importInto(t, to, file)
+	cfg.Dir, cfg.Listen = to.Dir, old.Addr()
+	brokertest.Start(t, cfg)
+	// These get the lost messages' offsets, which the consumer has once confirmed.
+	u.requireNew(fresh)
+	u.requireNew(lost)
+	u.requireDuplicates(kept, 0)
+	var want []string
+	for _, m := range append(fresh, lost...) {
+		want = append(want, m.ID)
+	}
+	assert.Equal(t, want, take(t, ids, len(want)))
+	require.NoError(t, u.Client.Close())
+}
+
+func TestOnlyARestoreFlagsHalves(t *testing.T) {
+	t.Parallel()
+	servers := testenv.ReplicatedPostgres(t, 1)
+	storage := broker.Storage{Stores: []string{servers.URL()}}
+	node := startNode(t, nodeOn(storage))
+	before := connect(t, node.Addr()).prepare(keyed("a", "before"))
+	require.ErrorContains(t, broker.MarkRestored(t.Context(), storage), "a node is running")
+	require.NoError(t, node.Close())
+
+	runSQL(t, servers.URL(), "VACUUM (FULL, FREEZE) lanemq_broker.catalog")
+	servers.KillPrimary()
+	servers.Promote()
+	node = startNode(t, nodeOn(storage))
+	assert.False(t, awaitCheck(t, connect(t, node.Addr()).checks(), before).Restored)
+	require.NoError(t, node.Close())
+
+	require.NoError(t, broker.MarkRestored(t.Context(), storage))
+	node = startNode(t, nodeOn(storage))
+	after := connect(t, node.Addr()).prepare(keyed("b", "after"))
+	require.NoError(t, node.Close())
+	checks := connect(t, startNode(t, nodeOn(storage)).Addr()).checks()
+	assert.True(t, awaitCheck(t, checks, before).Restored)
+	assert.False(t, awaitCheck(t, checks, after).Restored)
+}
+
+func smallExport(t *testing.T) []byte {
+	from := inFolder(t)
+	node := startNode(t, nodeOn(from))
+	u := connect(t, node.Addr())
+	u.create(topic, 2)
+	u.send(in(0, 2, "0"), in(1, 2, "1"))
+	require.NoError(t, node.Close())
+	return exportOf(t, from)
+}
+
+func TestNoNodeStartsOnAnImportThatFailed(t *testing.T) {
+	t.Parallel()
+	file := smallExport(t)
+	cut := file[:len(file)-1]
+	for _, to := range []broker.Storage{inFolder(t), inDatabases(t, 2)} {
+		cfg := broker.ImportConfig{Storage: to}
+		// What can be checked first leaves the stores empty.
+		_, err := broker.Import(t.Context(), cfg, bytes.NewReader(cut))
+		require.ErrorContains(t, err, "truncated")
+		_, err = broker.Import(t.Context(), cfg, piped([]byte("orders.jsonl")))
+		require.ErrorContains(t, err, "not a LaneMQ export")
+
+		_, err = broker.Import(t.Context(), cfg, piped(cut))
+		require.ErrorContains(t, err, "truncated")
+		require.ErrorContains(t, err, "before you import again")
+		const unfinished = "an import that has not finished"
+		node := nodeOn(to)
+		node.Listen = "127.0.0.1:0"
+		_, err = broker.Start(t.Context(), node)
+		require.ErrorContains(t, err, unfinished)
+		_, err = broker.Export(t.Context(), to, io.Discard)
+		require.ErrorContains(t, err, unfinished)
+		require.ErrorContains(t, broker.MarkRestored(t.Context(), to), unfinished)
+		_, err = broker.Import(t.Context(), cfg, piped(file))
+		require.ErrorContains(t, err, unfinished)
+
+		if to.Dir == "" {
+			for _, database := range to.Stores {
+				runSQL(t, database, "DROP SCHEMA lanemq_broker CASCADE")
+			}
+			importInto(t, to, file)
+		}
+	}
+}
+
+func TestTheWrongStoresAreRefused(t *testing.T) {
+	t.Parallel()
+	file, pair, empty := smallExport(t), inDatabases(t, 2), testenv.Postgres(t)
+	importInto(t, pair, file)
+	first, second := pair.Stores[0], pair.Stores[1]
+	for want, stores := range map[string][]string{
+		"was not given":     {first},
+		"not its cluster's": {second, first},
+		"listed twice":      {first, second, second},
+		"no LaneMQ store":   {first, second, empty},
+		"exactly one of":    nil,
+	} {
+		_, err := broker.Export(t.Context(), broker.Storage{Stores: stores}, io.Discard)
+		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, broker.MarkRestored(t.Context(), broker.Storage{Stores: stores}), want)
+	}
+	assert.Zero(t, countSQL(t, empty, "SELECT count(*) FROM pg_namespace WHERE nspname = 'lanemq_broker'"))
+
+	_, err := broker.Import(t.Context(), broker.ImportConfig{Storage: broker.Storage{Stores: []string{empty, second}}}, piped(file))
+	require.ErrorContains(t, err, "not empty")
+	clone := must(broker.Import(t.Context(), broker.ImportConfig{Storage: broker.Storage{Stores: []string{empty}}, NewID: true}, piped(file)))
+	original := must(broker.CheckExport(t.Context(), piped(file)))
+	assert.NotEqual(t, original.Broker, clone.Broker)
+	assert.Equal(t, clone.Broker, must(connect(t, startNode(t, on(empty)).Addr()).Admin().BrokerID(t.Context())))
+
+	startNode(t, nodeOn(pair))
+	_, err = broker.Export(t.Context(), pair, io.Discard)
+	assert.ErrorContains(t, err, "a node is running")
+}
+
+func TestACorruptPartitionIsNamedAndKeepsNoOtherFromItsBackup(t *testing.T) {
+	t.Parallel()
+	from, to := inDatabases(t, 1), inFolder(t)
+	importInto(t, from, smallExport(t))
+	runSQL(t, from.Stores[0], `UPDATE lanemq_broker.batches SET data = data || '\x00'::bytea
+		WHERE partition_id = (SELECT min(id) FROM lanemq_broker.partitions)`)
+	var file bytes.Buffer
+	summary := must(broker.Export(t.Context(), from, &file))
+	require.Len(t, summary.Damaged, 1)
+	var index int
+	must(fmt.Sscanf(summary.Damaged[0], "partition %d of topic orders", &index))
+	assert.Equal(t, summary.Damaged, must(broker.Import(t.Context(), broker.ImportConfig{Storage: to}, &file)).Damaged)
+	connect(t, startNode(t, nodeOn(to)).Addr()).send(in(1-index, 2, "sound"))
+}

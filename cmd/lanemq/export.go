@@ -1,0 +1,134 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lanemq/lanemq/broker"
+)
+
+// storageFlags name a broker's data, for the commands that work on it directly.
+type storageFlags struct {
+	dir, schema string
+	stores      storeList
+}
+
+func (f *storageFlags) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringVar(&f.dir, "data", "", "a single node's `DIR`")
+	flags.Var(&f.stores, "store", "a cluster's PostgreSQL `URL`; repeat it for each store, the one with the catalog first")
+	flags.StringVar(&f.schema, "store-schema", "lanemq_broker", "the `SCHEMA` of the cluster's tables in each store")
+}
+
+func (f *storageFlags) storage(cmd *cobra.Command) (broker.Storage, error) {
+	s := broker.Storage{Dir: f.dir, Stores: f.stores, Schema: f.schema, Logger: newLogger(cmd.ErrOrStderr())}
+	switch {
+	case f.dir != "" && len(f.stores) > 0:
+		return s, errors.New("--data and --store cannot be used together, as flags or as LANEMQ_ variables")
+	case f.dir == "" && len(f.stores) == 0:
+		return s, errors.New("name the broker's data with --data DIR or --store URL")
+	case isURL(f.dir):
+		return s, errors.New("--data names a folder; give PostgreSQL's URL to --store")
+	case f.dir != "" && cmd.Flags().Changed("store-schema"):
+		return s, errors.New("--store-schema needs --store")
+	}
+	return s, f.stores.check()
+}
+
+// oneFile does not show the arguments, because one may be the rest of a --store.
+func oneFile(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 || args[0] == "" || isURL(args[0]) {
+		return fmt.Errorf("expected one file, or - for a pipe; usage: %s", cmd.UseLine())
+	}
+	return nil
+}
+
+func exportCommand() *cobra.Command {
+	var f storageFlags
+	cmd := &cobra.Command{
+		Use:   "export FILE (--data DIR | --store URL...)",
+		Short: "Write all of a broker's data to a file",
+		Long: "Write all of a broker's data, as it is at one instant, to FILE, or with - to standard output.\n" +
+			"Stop the node first if it has a folder, and every node if the cluster has several stores.\n" +
+			"A cluster with one store may run. FILE is replaced only once the export is whole.",
+		Example: "  lanemq export --data ./lanemq-data backup.lanemq",
+		Args:    oneFile,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			from, err := f.storage(cmd)
+			if err != nil {
+				return err
+			}
+			var summary broker.ExportSummary
+			export := func(w io.Writer) (err error) {
+				summary, err = broker.Export(cmd.Context(), from, w)
+				return err
+			}
+			if args[0] != "-" {
+				err = replaceFile(args[0], export)
+			} else if out := cmd.OutOrStdout(); isTerminal(out) {
+				err = errors.New("an export is not text; name a file, or redirect standard output")
+			} else {
+				err = export(out)
+			}
+			return reportExport(cmd, "exported", summary, err)
+		},
+	}
+	f.register(cmd.Flags())
+	return cmd
+}
+
+// replaceFile gives path what write writes, for its owner alone to read, or leaves it as it is.
+func replaceFile(path string, write func(io.Writer) error) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; for a pipe or a device, give - and redirect standard output", path)
+	}
+	dir := filepath.Dir(path)
+	file, err := os.CreateTemp(dir, filepath.Base(path)+".unfinished-*")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	if err = write(file); err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// reportExport uses standard error, since the export may be on standard output.
+func reportExport(cmd *cobra.Command, verb string, s broker.ExportSummary, err error) error {
+	if err != nil {
+		return withoutPackage(err)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s broker %s as of %s: topics %d, partitions %d, bytes %d\n",
+		verb, s.Broker, s.Time.UTC().Format(time.RFC3339), s.Topics, s.Partitions, s.Bytes)
+	if n := len(s.Damaged); n > 0 {
+		const shown = 10
+		return fmt.Errorf("all was %s, but the original store had corrupt data in %d of the partitions: %s",
+			verb, n, strings.Join(s.Damaged[:min(n, shown)], ", "))
+	}
+	return nil
+}
+
+func withoutPackage(err error) error {
+	return errors.New(strings.TrimPrefix(err.Error(), "broker: "))
+}
