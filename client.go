@@ -2,12 +2,16 @@ package lanemq
 
 import (
 	"cmp"
+	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net"
 	"sync"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/link"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 // DefaultAddr is where a broker listens unless told otherwise.
@@ -20,6 +24,13 @@ type Config struct {
 	// Addrs are HOST:PORT addresses of the broker's nodes. One that answers is
 	// enough: the client learns the rest. Default: [DefaultAddr].
 	Addrs []string
+	// Token says who the client is, to a broker that authenticates.
+	Token string
+	// TLS, unless nil, secures every connection. Its zero value trusts the
+	// system's authorities. Give it a certificate for mutual TLS.
+	TLS *tls.Config
+	// Dial makes each connection. Default: TCP.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
 	// Timeout bounds each call to the broker, reconnects included, unless the
 	// call's context ends sooner. Default: 30 s.
 	Timeout time.Duration
@@ -33,6 +44,9 @@ type Client struct {
 	pool    *link.Pool
 	timeout time.Duration
 	log     *slog.Logger
+	token   string
+	// borrowed means that the connections are another client's.
+	borrowed bool
 
 	mu            sync.Mutex
 	closed        bool
@@ -49,18 +63,39 @@ func NewClient(cfg Config) (*Client, error) {
 	if len(cfg.Addrs) == 0 {
 		cfg.Addrs = []string{DefaultAddr}
 	}
-	pool, err := link.NewPool(cfg.Addrs)
+	if !wire.IsToken(cfg.Token) {
+		return nil, invalidf("Config.Token must be up to %d characters of printable ASCII, without spaces", wire.MaxTokenBytes)
+	}
+	transport := link.Transport{Connect: cfg.Dial}
+	if cfg.TLS != nil {
+		transport.TLS = cfg.TLS.Clone().Clone
+	}
+	pool, err := link.NewPool(cfg.Addrs, transport)
 	if err != nil {
 		return nil, invalidf("%v", err)
 	}
+	settings := &Client{pool: pool, timeout: cmp.Or(cfg.Timeout, defaultTimeout), log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))}
+	c := settings.WithToken(cfg.Token)
+	c.borrowed = false
+	return c, nil
+}
+
+// WithToken returns a client that shares c's connections and has another token,
+// for a server that calls the broker for its own users. It costs next to nothing.
+// Its Close closes only its own producers and consumers, and must come before c's.
+func (c *Client) WithToken(token string) *Client { return c.as(wire.Credentials{Token: token}) }
+
+// Impersonate is [Client.WithToken] by a user's name, for when the user is not
+// there to give a token. c must have every right.
+func (c *Client) Impersonate(user string) *Client {
+	return c.as(wire.Credentials{Token: c.token, User: user})
+}
+
+func (c *Client) as(credentials wire.Credentials) *Client {
 	return &Client{
-		pool:          pool,
-		timeout:       cmp.Or(cfg.Timeout, defaultTimeout),
-		log:           cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		subscriptions: map[*Subscription]struct{}{},
-		consumers:     map[*Consumer]struct{}{},
-		producers:     map[*Producer]struct{}{},
-	}, nil
+		pool: c.pool.As(credentials), timeout: c.timeout, log: c.log, token: credentials.Token, borrowed: true,
+		subscriptions: map[*Subscription]struct{}{}, consumers: map[*Consumer]struct{}{}, producers: map[*Producer]struct{}{},
+	}
 }
 
 // Close closes the client's consumers and subscriptions, then its producers, which
@@ -89,7 +124,10 @@ func (c *Client) Close() error {
 	for producer := range producers {
 		errs = append(errs, producer.Close())
 	}
-	return errors.Join(append(errs, c.pool.Close())...)
+	if !c.borrowed {
+		errs = append(errs, c.pool.Close())
+	}
+	return errors.Join(errs...)
 }
 
 // whileOpen runs change on the client's members, unless the client is closed.

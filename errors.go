@@ -48,6 +48,10 @@ var (
 	ErrTooSlow = errors.New("lanemq: too slow")
 	// ErrConflict means that a [Record] has another version. Read it again.
 	ErrConflict = errors.New("lanemq: conflict")
+	// ErrUnauthenticated means that the broker needs a token, or does not know this one.
+	ErrUnauthenticated = errors.New("lanemq: unauthenticated")
+	// ErrDenied means that the user lacks the right that the error names.
+	ErrDenied = errors.New("lanemq: denied")
 	// ErrClosed means that the client or producer has been closed.
 	ErrClosed = errors.New("lanemq: closed")
 )
@@ -99,6 +103,10 @@ func fromWire(e *wire.Error) error {
 		kind = ErrTooSlow
 	case wire.Code_CODE_CONFLICT:
 		kind = ErrConflict
+	case wire.Code_CODE_UNAUTHENTICATED:
+		kind = ErrUnauthenticated
+	case wire.Code_CODE_DENIED:
+		kind = ErrDenied
 	case wire.Code_CODE_LEASE_LOST:
 		kind = ErrLeaseLost
 	}

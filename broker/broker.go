@@ -3,6 +3,7 @@ package broker
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -21,7 +22,10 @@ import (
 
 // Node is a running broker.
 type Node struct {
+	cfg     Config
 	addr    string
+	tls     *tls.Config
+	connect func(context.Context, string) (net.Conn, error)
 	closing atomic.Bool
 	ready   func() bool
 	close   func() error
@@ -57,6 +61,10 @@ func startAny(ctx context.Context, cfg Config) (*Node, error) {
 }
 
 func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
+	security, err := cfg.security()
+	if err != nil {
+		return nil, errors.Join(err, sources.close())
+	}
 	// The stores come first: if a second broker is started by mistake, its
 	// folder matters more than its port.
 	var listener net.Listener
@@ -67,30 +75,41 @@ func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
 			if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen); err != nil {
 				return "", err
 			}
-			return sources.advertise(cfg, listener.Addr()), nil
+			hasToken := func() (bool, error) { return cfg.RootToken != "", nil }
+			return sources.advertise(cfg, listener.Addr()), cfg.checkExposure(listener.Addr(), hasToken)
 		},
 	})
+	if err == nil && cfg.RootToken == "" && joined.Users().UserCount() > 0 {
+		err = errors.Join(errors.New("the store has users, so the node needs Config.RootToken"), joined.Close())
+	}
 	if err != nil {
 		if listener != nil {
 			_ = listener.Close() // err says what matters
 		}
 		return nil, errors.Join(err, sources.close())
 	}
-	stop := serve(rpc.NewServer(joined), listener, cfg)
+	server := rpc.NewServer(joined, security)
+	stop := serve(server, listener, cfg)
+	n := &Node{cfg: cfg, addr: listener.Addr().String(), tls: security.TLS, connect: server.Connect, ready: joined.Ready}
 	var routes sync.WaitGroup
 	routing, stopRoutes := context.WithCancel(context.Background())
 	routes.Go(func() {
-		route.Run(routing, lanemq.Config{Addrs: []string{listener.Addr().String()}, Logger: cfg.Logger}, joined.OwnRoutes)
+		route.Run(routing, n.within(lanemq.Config{Token: cfg.RootToken, Logger: cfg.Logger}), joined.OwnRoutes)
 	})
-	return &Node{addr: listener.Addr().String(), ready: joined.Ready, close: sync.OnceValue(func() error {
+	n.close = sync.OnceValue(func() error {
 		stopRoutes()
 		routes.Wait()
 		joined.Drain()
 		return errors.Join(stop(), joined.Close(), sources.close())
-	})}, nil
+	})
+	return n, nil
 }
 
 func startProxy(ctx context.Context, cfg Config) (*Node, error) {
+	security, err := cfg.security()
+	if err != nil {
+		return nil, err
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
 	if err != nil {
 		return nil, err
@@ -99,13 +118,21 @@ func startProxy(ctx context.Context, cfg Config) (*Node, error) {
 	if slices.Contains(cfg.Proxy, addr) || slices.Contains(cfg.Proxy, cfg.Listen) {
 		return nil, errors.Join(fmt.Errorf("Config.Proxy has the proxy's own address, %s", addr), listener.Close())
 	}
-	pool, err := link.NewPool(cfg.Proxy)
+	pool, err := link.NewPool(cfg.Proxy, security.Peers)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("Config.Proxy: %w", err), listener.Close())
 	}
-	server := rpc.NewProxy(pool)
+	err = cfg.checkExposure(listener.Addr(), func() (bool, error) {
+		return authenticates(ctx, lanemq.Config{Addrs: cfg.Proxy, TLS: security.Peers.Current()})
+	})
+	if err != nil {
+		return nil, errors.Join(err, pool.Close(), listener.Close())
+	}
+	server := rpc.NewProxy(pool, security)
 	ready := func() bool { return server.Ready(context.Background()) }
-	return &Node{addr: addr, ready: ready, close: sync.OnceValue(serve(server, listener, cfg))}, nil
+	return &Node{
+		cfg: cfg, addr: addr, tls: security.TLS, connect: server.Connect, ready: ready, close: sync.OnceValue(serve(server, listener, cfg)),
+	}, nil
 }
 
 // serve runs the server in the background until stop.

@@ -148,7 +148,7 @@ func TestANodeForwardsStreamsForAnothersPartition(t *testing.T) {
 	store := testenv.Postgres(t)
 	u := connect(t, startNode(t, on(store)).Addr())
 	u.create(topic, 1)
-	conn := must(link.Dial(startNode(t, on(store)).Addr(), new(wire.Codec)))
+	conn := must(link.Transport{}.Dial(startNode(t, on(store)).Addr(), new(wire.Codec)))
 	defer conn.Close()
 	service, partition, id := wire.NewBrokerServiceClient(conn), &wire.Partition{Topic: topic}, uuid.New()
 	open := &wire.ProduceRequest{Open: &wire.Open{Partition: partition, Producer: id[:]}}

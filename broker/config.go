@@ -36,7 +36,8 @@ type Config struct {
 	// have the same first store, which holds the catalog, are one cluster.
 	Stores []string
 	// Proxy runs a node that owns nothing, and forwards to the broker at these
-	// addresses. Only Listen and Logger apply to it.
+	// addresses. Only Listen, AllowAnonymous, TLS and Logger apply to it: it passes
+	// each caller's token on, and the broker checks that.
 	Proxy []string
 
 	// Dedup is the URL of a Redis or PostgreSQL to index dedup IDs in, the same
@@ -45,9 +46,18 @@ type Config struct {
 	Dedup string
 
 	// Listen is the address that clients connect to. Port 0 picks a free one.
-	// Default: 127.0.0.1:7450. There is no authentication and no TLS, so any
-	// other address must be on a network that you trust.
+	// Default: 127.0.0.1:7450. One that is not on loopback needs RootToken, or
+	// AllowAnonymous; a proxy's needs a broker that authenticates, and answers.
 	Listen string
+	// RootToken has the node refuse every call without a token. It has every right,
+	// and is the same on all of a cluster's nodes, which use it among themselves. It
+	// is not stored, and can change at any start. At least 20 characters, and random.
+	RootToken string
+	// AllowAnonymous lets a node without RootToken listen beyond loopback, where
+	// anyone who can reach it may do anything.
+	AllowAnonymous bool
+	// TLS secures the listener, and the connections to other nodes. Default: none.
+	TLS TLSConfig
 	// Advertise is the HOST:PORT at which a cluster's other nodes reach this
 	// one, and clients too if they can. Default: the address that it listens
 	// on; if that is every address, the one that it reaches PostgreSQL from, or
@@ -93,6 +103,9 @@ type Config struct {
 
 func (cfg Config) checked() (Config, error) {
 	if err := cfg.checkKind(); err != nil {
+		return cfg, fmt.Errorf("broker: %w", err)
+	}
+	if err := cfg.checkAccess(); err != nil {
 		return cfg, fmt.Errorf("broker: %w", err)
 	}
 	cfg.NodeLease = cmp.Or(cfg.NodeLease, 2500*time.Millisecond)

@@ -188,7 +188,7 @@ func TestTheFinalNackSentTwiceMakesOneDeadMessage(t *testing.T) {
 		var last *wire.ConsumeResponse
 		attach := func(window uint32, reclaims ...*wire.Reclaim) (stream wire.BrokerService_ConsumeClient) {
 			require.Eventually(t, func() bool {
-				conn := must(link.Dial(s.primaryAddr(), new(wire.Codec)))
+				conn := must(link.Transport{}.Dial(s.primaryAddr(), new(wire.Codec)))
 				t.Cleanup(func() { _ = conn.Close() })
 				var err error
 				if stream, err = wire.NewBrokerServiceClient(conn).Consume(t.Context()); err != nil {

@@ -75,7 +75,7 @@ func TestANodeForwardsGroupCommandsForAnothersPartition(t *testing.T) {
 	owner := startNode(t, on(store))
 	u := connect(t, owner.Addr())
 	u.send(keyed("A", "poison"))
-	conn := must(link.Dial(startNode(t, on(store)).Addr(), new(wire.Codec)))
+	conn := must(link.Transport{}.Dial(startNode(t, on(store)).Addr(), new(wire.Codec)))
 	defer conn.Close()
 	ctx, admin, partition := t.Context(), wire.NewAdminServiceClient(conn), &wire.Partition{Topic: topic}
 	manage := func(request *wire.ManageGroupRequest) (uint64, error) {

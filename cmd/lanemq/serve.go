@@ -77,6 +77,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
 	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the HTTP API, /healthz and /readyz, or \"\" for none")
 	f.mqtt.register(flags)
+	flags.BoolVar(&cfg.AllowAnonymous, "allow-anonymous", false, "listen beyond loopback with no authentication, so that anyone there may do anything")
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
 	flags.StringVar(&cfg.Schema, "store-schema", "lanemq_broker", "the `SCHEMA` for the cluster's tables in each store")
 	flags.Var(newPeriod(&cfg.NodeLease, 2500*time.Millisecond), "node-lease", "how long the cluster waits for a silent node before it takes its partitions")

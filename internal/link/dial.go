@@ -4,6 +4,7 @@ package link
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
@@ -47,11 +49,46 @@ func CheckAddr(addr string) error {
 	return nil
 }
 
+// Transport is how nodes are reached. Its zero value is plain TCP.
+type Transport struct {
+	// TLS, unless nil, is asked for each connection.
+	TLS func() *tls.Config
+	// Connect, unless nil, takes the place of TCP.
+	Connect func(ctx context.Context, addr string) (net.Conn, error)
+}
+
+// Current returns the TLS configuration of the moment, or nil.
+func (t Transport) Current() *tls.Config {
+	if t.TLS == nil {
+		return nil
+	}
+	return t.TLS()
+}
+
+// freshTLS shakes hands with the latest configuration.
+type freshTLS struct {
+	credentials.TransportCredentials
+	config func() *tls.Config
+}
+
+func (f freshTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return credentials.NewTLS(f.config()).ClientHandshake(ctx, authority, conn)
+}
+
+func (f freshTLS) Clone() credentials.TransportCredentials { return f }
+
 // Dial returns a connection to one node, which connects on first use.
-func Dial(addr string, codec *wire.Codec) (*grpc.ClientConn, error) {
+func (t Transport) Dial(addr string, codec *wire.Codec) (*grpc.ClientConn, error) {
+	security, dialer := insecure.NewCredentials(), grpc.DialOption(grpc.EmptyDialOption{})
+	if t.TLS != nil {
+		security = freshTLS{credentials.NewTLS(t.TLS()), t.TLS}
+	}
+	if t.Connect != nil {
+		dialer = grpc.WithContextDialer(t.Connect)
+	}
 	// The name is looked up again for each connect, so a node may move.
 	return grpc.NewClient("passthrough:///"+url.PathEscape(addr),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(security), dialer,
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           grpcbackoff.Config{BaseDelay: minRedial, Multiplier: 2, Jitter: 0.25, MaxDelay: MaxRedial},
 			MinConnectTimeout: dialTimeout,

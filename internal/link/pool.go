@@ -32,10 +32,18 @@ var errCannotServe = errors.New("the node cannot serve")
 // nodes, and closes its connection to one whose lease has ended, which sends
 // the streams on it to the new primaries.
 type Pool struct {
-	seeds   []string
-	codec   wire.Codec
-	cancel  context.CancelFunc
-	watcher sync.WaitGroup
+	*connections
+	// credentials, unless nil, go with every call. Otherwise those of its context do.
+	credentials *wire.Credentials
+}
+
+// connections are shared by a pool and those that As makes from it.
+type connections struct {
+	transport Transport
+	seeds     []string
+	codec     wire.Codec
+	cancel    context.CancelFunc
+	watcher   sync.WaitGroup
 
 	mu     sync.Mutex
 	closed bool
@@ -56,14 +64,14 @@ type conn struct {
 }
 
 // NewPool connects to nothing yet.
-func NewPool(addrs []string) (*Pool, error) {
+func NewPool(addrs []string, transport Transport) (*Pool, error) {
 	for _, addr := range addrs {
 		if err := CheckAddr(addr); err != nil {
 			return nil, err
 		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &Pool{seeds: slices.Clone(addrs), cancel: cancel, conns: map[string]*conn{}}
+	p := &Pool{connections: &connections{transport: transport, seeds: slices.Clone(addrs), cancel: cancel, conns: map[string]*conn{}}}
 	p.watcher.Go(func() { p.watch(ctx) })
 	return p, nil
 }
@@ -97,7 +105,7 @@ func (p *Pool) conn(addr string) (*conn, error) {
 		return nil, wire.Unavailablef("the client is closed")
 	}
 	if p.conns[addr] == nil {
-		dialed, err := Dial(addr, &p.codec)
+		dialed, err := p.transport.Dial(addr, &p.codec)
 		if err != nil {
 			return nil, err
 		}
@@ -227,7 +235,7 @@ func (p *Pool) Entry(ctx context.Context) (grpc.ClientConnInterface, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c, nil
+	return p.signed(c), nil
 }
 
 // Call makes one request of the entry.
@@ -238,7 +246,7 @@ func Call[Request, Response any](ctx context.Context, p *Pool, request *Request,
 	if err != nil {
 		return nil, err
 	}
-	response, err := method(wire.NewAdminServiceClient(c), ctx, request)
+	response, err := method(wire.NewAdminServiceClient(p.signed(c)), ctx, request)
 	if err != nil && ctx.Err() == nil && wire.AsError(err).GetCode() == wire.Code_CODE_UNAVAILABLE {
 		p.abandon(c)
 	}

@@ -30,7 +30,7 @@ func (p *Pool) Route(ctx context.Context, target *wire.Partition) (context.Conte
 	if partitions := located.GetTopic().GetPartitions(); int(target.GetIndex()) < len(partitions) {
 		if node := findNode(located.GetBroker(), partitions[target.GetIndex()].GetNode()); node != nil {
 			if c := p.direct(ctx, node); c != nil {
-				return wire.ForNode(ctx, uuid.UUID(node.GetId())), c, nil
+				return wire.ForNode(ctx, uuid.UUID(node.GetId())), p.signed(c), nil
 			}
 		}
 	}
@@ -38,7 +38,7 @@ func (p *Pool) Route(ctx context.Context, target *wire.Partition) (context.Conte
 	if err != nil {
 		return nil, nil, err
 	}
-	return ctx, entry, nil
+	return ctx, p.signed(entry), nil
 }
 
 // direct returns a connection on which the node has just answered, or nil.

@@ -1367,7 +1367,8 @@ type ListTopicsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last name of the page before.
 	After string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
-	// A topic's name in which * matches any text after the domain. Empty is for all.
+	// A topic's name in which * matches any text after the domain. Empty is for all
+	// that the caller has any right on, and a pattern has those that it may consume.
 	Pattern string `protobuf:"bytes,2,opt,name=pattern,proto3" json:"pattern,omitempty"`
 	// From an earlier response with this pattern. The answer then waits, for up
 	// to 10 s, until a topic that matches has been made or deleted.
@@ -2110,7 +2111,7 @@ var File_lanemq_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\x1a\x16lanemq/v1/record.proto\x1a\x18lanemq/v1/settings.proto\x1a\x15lanemq/v1/trace.proto\"\x17\n" +
+	"\x15lanemq/v1/admin.proto\x12\tlanemq.v1\x1a\x16lanemq/v1/access.proto\x1a\x15lanemq/v1/group.proto\x1a\x17lanemq/v1/message.proto\x1a\x16lanemq/v1/record.proto\x1a\x18lanemq/v1/settings.proto\x1a\x15lanemq/v1/trace.proto\"\x17\n" +
 	"\x15DescribeBrokerRequest\"c\n" +
 	"\x16DescribeBrokerResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
@@ -2254,10 +2255,15 @@ const file_lanemq_v1_admin_proto_rawDesc = "" +
 	"\vready_lanes\x18\r \x01(\x04R\n" +
 	"readyLanes\x12\x1c\n" +
 	"\tconfirmed\x18\x0e \x01(\x04R\tconfirmed\x12'\n" +
-	"\x0ffailed_attempts\x18\x0f \x01(\x04R\x0efailedAttempts2\x85\x0f\n" +
+	"\x0ffailed_attempts\x18\x0f \x01(\x04R\x0efailedAttempts2\xb1\x11\n" +
 	"\fAdminService\x12U\n" +
 	"\x0eDescribeBroker\x12 .lanemq.v1.DescribeBrokerRequest\x1a!.lanemq.v1.DescribeBrokerResponse\x12X\n" +
-	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12L\n" +
+	"\x0fDescribeCluster\x12!.lanemq.v1.DescribeClusterRequest\x1a\".lanemq.v1.DescribeClusterResponse\x12U\n" +
+	"\x0eDescribeCaller\x12 .lanemq.v1.DescribeCallerRequest\x1a!.lanemq.v1.DescribeCallerResponse\x12@\n" +
+	"\aPutUser\x12\x19.lanemq.v1.PutUserRequest\x1a\x1a.lanemq.v1.PutUserResponse\x12I\n" +
+	"\n" +
+	"DeleteUser\x12\x1c.lanemq.v1.DeleteUserRequest\x1a\x1d.lanemq.v1.DeleteUserResponse\x12F\n" +
+	"\tListUsers\x12\x1b.lanemq.v1.ListUsersRequest\x1a\x1c.lanemq.v1.ListUsersResponse\x12L\n" +
 	"\vLocateTopic\x12\x1d.lanemq.v1.LocateTopicRequest\x1a\x1e.lanemq.v1.LocateTopicResponse\x12L\n" +
 	"\vCreateTopic\x12\x1d.lanemq.v1.CreateTopicRequest\x1a\x1e.lanemq.v1.CreateTopicResponse\x12U\n" +
 	"\x0eConfigureTopic\x12 .lanemq.v1.ConfigureTopicRequest\x1a!.lanemq.v1.ConfigureTopicResponse\x12X\n" +
@@ -2341,24 +2347,32 @@ var file_lanemq_v1_admin_proto_goTypes = []any{
 	(*Route)(nil),                     // 38: lanemq.v1.Route
 	(*Partition)(nil),                 // 39: lanemq.v1.Partition
 	(*GroupConfig)(nil),               // 40: lanemq.v1.GroupConfig
-	(*ManageGroupRequest)(nil),        // 41: lanemq.v1.ManageGroupRequest
-	(*DescribeLanesRequest)(nil),      // 42: lanemq.v1.DescribeLanesRequest
-	(*ListDeadRequest)(nil),           // 43: lanemq.v1.ListDeadRequest
-	(*ListPausedKeysRequest)(nil),     // 44: lanemq.v1.ListPausedKeysRequest
-	(*TraceRequest)(nil),              // 45: lanemq.v1.TraceRequest
-	(*ListHalvesRequest)(nil),         // 46: lanemq.v1.ListHalvesRequest
-	(*DecideHalfRequest)(nil),         // 47: lanemq.v1.DecideHalfRequest
-	(*SwapRecordRequest)(nil),         // 48: lanemq.v1.SwapRecordRequest
-	(*ListRecordsRequest)(nil),        // 49: lanemq.v1.ListRecordsRequest
-	(*ManageGroupResponse)(nil),       // 50: lanemq.v1.ManageGroupResponse
-	(*DescribeLanesResponse)(nil),     // 51: lanemq.v1.DescribeLanesResponse
-	(*ListDeadResponse)(nil),          // 52: lanemq.v1.ListDeadResponse
-	(*ListPausedKeysResponse)(nil),    // 53: lanemq.v1.ListPausedKeysResponse
-	(*TraceResponse)(nil),             // 54: lanemq.v1.TraceResponse
-	(*ListHalvesResponse)(nil),        // 55: lanemq.v1.ListHalvesResponse
-	(*DecideHalfResponse)(nil),        // 56: lanemq.v1.DecideHalfResponse
-	(*SwapRecordResponse)(nil),        // 57: lanemq.v1.SwapRecordResponse
-	(*ListRecordsResponse)(nil),       // 58: lanemq.v1.ListRecordsResponse
+	(*DescribeCallerRequest)(nil),     // 41: lanemq.v1.DescribeCallerRequest
+	(*PutUserRequest)(nil),            // 42: lanemq.v1.PutUserRequest
+	(*DeleteUserRequest)(nil),         // 43: lanemq.v1.DeleteUserRequest
+	(*ListUsersRequest)(nil),          // 44: lanemq.v1.ListUsersRequest
+	(*ManageGroupRequest)(nil),        // 45: lanemq.v1.ManageGroupRequest
+	(*DescribeLanesRequest)(nil),      // 46: lanemq.v1.DescribeLanesRequest
+	(*ListDeadRequest)(nil),           // 47: lanemq.v1.ListDeadRequest
+	(*ListPausedKeysRequest)(nil),     // 48: lanemq.v1.ListPausedKeysRequest
+	(*TraceRequest)(nil),              // 49: lanemq.v1.TraceRequest
+	(*ListHalvesRequest)(nil),         // 50: lanemq.v1.ListHalvesRequest
+	(*DecideHalfRequest)(nil),         // 51: lanemq.v1.DecideHalfRequest
+	(*SwapRecordRequest)(nil),         // 52: lanemq.v1.SwapRecordRequest
+	(*ListRecordsRequest)(nil),        // 53: lanemq.v1.ListRecordsRequest
+	(*DescribeCallerResponse)(nil),    // 54: lanemq.v1.DescribeCallerResponse
+	(*PutUserResponse)(nil),           // 55: lanemq.v1.PutUserResponse
+	(*DeleteUserResponse)(nil),        // 56: lanemq.v1.DeleteUserResponse
+	(*ListUsersResponse)(nil),         // 57: lanemq.v1.ListUsersResponse
+	(*ManageGroupResponse)(nil),       // 58: lanemq.v1.ManageGroupResponse
+	(*DescribeLanesResponse)(nil),     // 59: lanemq.v1.DescribeLanesResponse
+	(*ListDeadResponse)(nil),          // 60: lanemq.v1.ListDeadResponse
+	(*ListPausedKeysResponse)(nil),    // 61: lanemq.v1.ListPausedKeysResponse
+	(*TraceResponse)(nil),             // 62: lanemq.v1.TraceResponse
+	(*ListHalvesResponse)(nil),        // 63: lanemq.v1.ListHalvesResponse
+	(*DecideHalfResponse)(nil),        // 64: lanemq.v1.DecideHalfResponse
+	(*SwapRecordResponse)(nil),        // 65: lanemq.v1.SwapRecordResponse
+	(*ListRecordsResponse)(nil),       // 66: lanemq.v1.ListRecordsResponse
 }
 var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lanemq.v1.DescribeBrokerResponse.nodes:type_name -> lanemq.v1.Node
@@ -2385,54 +2399,62 @@ var file_lanemq_v1_admin_proto_depIdxs = []int32{
 	40, // 21: lanemq.v1.GroupStatus.config:type_name -> lanemq.v1.GroupConfig
 	0,  // 22: lanemq.v1.AdminService.DescribeBroker:input_type -> lanemq.v1.DescribeBrokerRequest
 	3,  // 23: lanemq.v1.AdminService.DescribeCluster:input_type -> lanemq.v1.DescribeClusterRequest
-	7,  // 24: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
-	11, // 25: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
-	13, // 26: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
-	15, // 27: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
-	17, // 28: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
-	19, // 29: lanemq.v1.AdminService.ListDomains:input_type -> lanemq.v1.ListDomainsRequest
-	21, // 30: lanemq.v1.AdminService.PutRoute:input_type -> lanemq.v1.PutRouteRequest
-	23, // 31: lanemq.v1.AdminService.DeleteRoute:input_type -> lanemq.v1.DeleteRouteRequest
-	25, // 32: lanemq.v1.AdminService.ListRoutes:input_type -> lanemq.v1.ListRoutesRequest
-	27, // 33: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
-	29, // 34: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
-	31, // 35: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
-	33, // 36: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
-	41, // 37: lanemq.v1.AdminService.ManageGroup:input_type -> lanemq.v1.ManageGroupRequest
-	42, // 38: lanemq.v1.AdminService.DescribeLanes:input_type -> lanemq.v1.DescribeLanesRequest
-	43, // 39: lanemq.v1.AdminService.ListDead:input_type -> lanemq.v1.ListDeadRequest
-	44, // 40: lanemq.v1.AdminService.ListPausedKeys:input_type -> lanemq.v1.ListPausedKeysRequest
-	45, // 41: lanemq.v1.AdminService.Trace:input_type -> lanemq.v1.TraceRequest
-	46, // 42: lanemq.v1.AdminService.ListHalves:input_type -> lanemq.v1.ListHalvesRequest
-	47, // 43: lanemq.v1.AdminService.DecideHalf:input_type -> lanemq.v1.DecideHalfRequest
-	48, // 44: lanemq.v1.AdminService.SwapRecord:input_type -> lanemq.v1.SwapRecordRequest
-	49, // 45: lanemq.v1.AdminService.ListRecords:input_type -> lanemq.v1.ListRecordsRequest
-	1,  // 46: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
-	4,  // 47: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
-	8,  // 48: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
-	12, // 49: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
-	14, // 50: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
-	16, // 51: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
-	18, // 52: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
-	20, // 53: lanemq.v1.AdminService.ListDomains:output_type -> lanemq.v1.ListDomainsResponse
-	22, // 54: lanemq.v1.AdminService.PutRoute:output_type -> lanemq.v1.PutRouteResponse
-	24, // 55: lanemq.v1.AdminService.DeleteRoute:output_type -> lanemq.v1.DeleteRouteResponse
-	26, // 56: lanemq.v1.AdminService.ListRoutes:output_type -> lanemq.v1.ListRoutesResponse
-	28, // 57: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
-	30, // 58: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
-	32, // 59: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
-	34, // 60: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
-	50, // 61: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
-	51, // 62: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
-	52, // 63: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
-	53, // 64: lanemq.v1.AdminService.ListPausedKeys:output_type -> lanemq.v1.ListPausedKeysResponse
-	54, // 65: lanemq.v1.AdminService.Trace:output_type -> lanemq.v1.TraceResponse
-	55, // 66: lanemq.v1.AdminService.ListHalves:output_type -> lanemq.v1.ListHalvesResponse
-	56, // 67: lanemq.v1.AdminService.DecideHalf:output_type -> lanemq.v1.DecideHalfResponse
-	57, // 68: lanemq.v1.AdminService.SwapRecord:output_type -> lanemq.v1.SwapRecordResponse
-	58, // 69: lanemq.v1.AdminService.ListRecords:output_type -> lanemq.v1.ListRecordsResponse
-	46, // [46:70] is the sub-list for method output_type
-	22, // [22:46] is the sub-list for method input_type
+	41, // 24: lanemq.v1.AdminService.DescribeCaller:input_type -> lanemq.v1.DescribeCallerRequest
+	42, // 25: lanemq.v1.AdminService.PutUser:input_type -> lanemq.v1.PutUserRequest
+	43, // 26: lanemq.v1.AdminService.DeleteUser:input_type -> lanemq.v1.DeleteUserRequest
+	44, // 27: lanemq.v1.AdminService.ListUsers:input_type -> lanemq.v1.ListUsersRequest
+	7,  // 28: lanemq.v1.AdminService.LocateTopic:input_type -> lanemq.v1.LocateTopicRequest
+	11, // 29: lanemq.v1.AdminService.CreateTopic:input_type -> lanemq.v1.CreateTopicRequest
+	13, // 30: lanemq.v1.AdminService.ConfigureTopic:input_type -> lanemq.v1.ConfigureTopicRequest
+	15, // 31: lanemq.v1.AdminService.ConfigureDomain:input_type -> lanemq.v1.ConfigureDomainRequest
+	17, // 32: lanemq.v1.AdminService.DescribeDomain:input_type -> lanemq.v1.DescribeDomainRequest
+	19, // 33: lanemq.v1.AdminService.ListDomains:input_type -> lanemq.v1.ListDomainsRequest
+	21, // 34: lanemq.v1.AdminService.PutRoute:input_type -> lanemq.v1.PutRouteRequest
+	23, // 35: lanemq.v1.AdminService.DeleteRoute:input_type -> lanemq.v1.DeleteRouteRequest
+	25, // 36: lanemq.v1.AdminService.ListRoutes:input_type -> lanemq.v1.ListRoutesRequest
+	27, // 37: lanemq.v1.AdminService.ListTopics:input_type -> lanemq.v1.ListTopicsRequest
+	29, // 38: lanemq.v1.AdminService.DeleteTopic:input_type -> lanemq.v1.DeleteTopicRequest
+	31, // 39: lanemq.v1.AdminService.DescribeTopic:input_type -> lanemq.v1.DescribeTopicRequest
+	33, // 40: lanemq.v1.AdminService.DescribePartition:input_type -> lanemq.v1.DescribePartitionRequest
+	45, // 41: lanemq.v1.AdminService.ManageGroup:input_type -> lanemq.v1.ManageGroupRequest
+	46, // 42: lanemq.v1.AdminService.DescribeLanes:input_type -> lanemq.v1.DescribeLanesRequest
+	47, // 43: lanemq.v1.AdminService.ListDead:input_type -> lanemq.v1.ListDeadRequest
+	48, // 44: lanemq.v1.AdminService.ListPausedKeys:input_type -> lanemq.v1.ListPausedKeysRequest
+	49, // 45: lanemq.v1.AdminService.Trace:input_type -> lanemq.v1.TraceRequest
+	50, // 46: lanemq.v1.AdminService.ListHalves:input_type -> lanemq.v1.ListHalvesRequest
+	51, // 47: lanemq.v1.AdminService.DecideHalf:input_type -> lanemq.v1.DecideHalfRequest
+	52, // 48: lanemq.v1.AdminService.SwapRecord:input_type -> lanemq.v1.SwapRecordRequest
+	53, // 49: lanemq.v1.AdminService.ListRecords:input_type -> lanemq.v1.ListRecordsRequest
+	1,  // 50: lanemq.v1.AdminService.DescribeBroker:output_type -> lanemq.v1.DescribeBrokerResponse
+	4,  // 51: lanemq.v1.AdminService.DescribeCluster:output_type -> lanemq.v1.DescribeClusterResponse
+	54, // 52: lanemq.v1.AdminService.DescribeCaller:output_type -> lanemq.v1.DescribeCallerResponse
+	55, // 53: lanemq.v1.AdminService.PutUser:output_type -> lanemq.v1.PutUserResponse
+	56, // 54: lanemq.v1.AdminService.DeleteUser:output_type -> lanemq.v1.DeleteUserResponse
+	57, // 55: lanemq.v1.AdminService.ListUsers:output_type -> lanemq.v1.ListUsersResponse
+	8,  // 56: lanemq.v1.AdminService.LocateTopic:output_type -> lanemq.v1.LocateTopicResponse
+	12, // 57: lanemq.v1.AdminService.CreateTopic:output_type -> lanemq.v1.CreateTopicResponse
+	14, // 58: lanemq.v1.AdminService.ConfigureTopic:output_type -> lanemq.v1.ConfigureTopicResponse
+	16, // 59: lanemq.v1.AdminService.ConfigureDomain:output_type -> lanemq.v1.ConfigureDomainResponse
+	18, // 60: lanemq.v1.AdminService.DescribeDomain:output_type -> lanemq.v1.DescribeDomainResponse
+	20, // 61: lanemq.v1.AdminService.ListDomains:output_type -> lanemq.v1.ListDomainsResponse
+	22, // 62: lanemq.v1.AdminService.PutRoute:output_type -> lanemq.v1.PutRouteResponse
+	24, // 63: lanemq.v1.AdminService.DeleteRoute:output_type -> lanemq.v1.DeleteRouteResponse
+	26, // 64: lanemq.v1.AdminService.ListRoutes:output_type -> lanemq.v1.ListRoutesResponse
+	28, // 65: lanemq.v1.AdminService.ListTopics:output_type -> lanemq.v1.ListTopicsResponse
+	30, // 66: lanemq.v1.AdminService.DeleteTopic:output_type -> lanemq.v1.DeleteTopicResponse
+	32, // 67: lanemq.v1.AdminService.DescribeTopic:output_type -> lanemq.v1.DescribeTopicResponse
+	34, // 68: lanemq.v1.AdminService.DescribePartition:output_type -> lanemq.v1.DescribePartitionResponse
+	58, // 69: lanemq.v1.AdminService.ManageGroup:output_type -> lanemq.v1.ManageGroupResponse
+	59, // 70: lanemq.v1.AdminService.DescribeLanes:output_type -> lanemq.v1.DescribeLanesResponse
+	60, // 71: lanemq.v1.AdminService.ListDead:output_type -> lanemq.v1.ListDeadResponse
+	61, // 72: lanemq.v1.AdminService.ListPausedKeys:output_type -> lanemq.v1.ListPausedKeysResponse
+	62, // 73: lanemq.v1.AdminService.Trace:output_type -> lanemq.v1.TraceResponse
+	63, // 74: lanemq.v1.AdminService.ListHalves:output_type -> lanemq.v1.ListHalvesResponse
+	64, // 75: lanemq.v1.AdminService.DecideHalf:output_type -> lanemq.v1.DecideHalfResponse
+	65, // 76: lanemq.v1.AdminService.SwapRecord:output_type -> lanemq.v1.SwapRecordResponse
+	66, // 77: lanemq.v1.AdminService.ListRecords:output_type -> lanemq.v1.ListRecordsResponse
+	50, // [50:78] is the sub-list for method output_type
+	22, // [22:50] is the sub-list for method input_type
 	22, // [22:22] is the sub-list for extension type_name
 	22, // [22:22] is the sub-list for extension extendee
 	0,  // [0:22] is the sub-list for field type_name
@@ -2443,6 +2465,7 @@ func file_lanemq_v1_admin_proto_init() {
 	if File_lanemq_v1_admin_proto != nil {
 		return
 	}
+	file_lanemq_v1_access_proto_init()
 	file_lanemq_v1_group_proto_init()
 	file_lanemq_v1_message_proto_init()
 	file_lanemq_v1_record_proto_init()

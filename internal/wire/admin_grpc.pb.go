@@ -21,6 +21,10 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AdminService_DescribeBroker_FullMethodName    = "/lanemq.v1.AdminService/DescribeBroker"
 	AdminService_DescribeCluster_FullMethodName   = "/lanemq.v1.AdminService/DescribeCluster"
+	AdminService_DescribeCaller_FullMethodName    = "/lanemq.v1.AdminService/DescribeCaller"
+	AdminService_PutUser_FullMethodName           = "/lanemq.v1.AdminService/PutUser"
+	AdminService_DeleteUser_FullMethodName        = "/lanemq.v1.AdminService/DeleteUser"
+	AdminService_ListUsers_FullMethodName         = "/lanemq.v1.AdminService/ListUsers"
 	AdminService_LocateTopic_FullMethodName       = "/lanemq.v1.AdminService/LocateTopic"
 	AdminService_CreateTopic_FullMethodName       = "/lanemq.v1.AdminService/CreateTopic"
 	AdminService_ConfigureTopic_FullMethodName    = "/lanemq.v1.AdminService/ConfigureTopic"
@@ -52,10 +56,16 @@ const (
 // AdminService tells what a broker holds and where, and manages its topics.
 // Any node answers, and every call is safe to repeat. IDs in bytes have 16.
 type AdminServiceClient interface {
-	// DescribeBroker is cheap. A node that has lost its lease is unavailable.
+	// DescribeBroker is cheap, and needs no token. A node that has lost its lease is unavailable.
 	DescribeBroker(ctx context.Context, in *DescribeBrokerRequest, opts ...grpc.CallOption) (*DescribeBrokerResponse, error)
 	// DescribeCluster also asks every store how it is.
 	DescribeCluster(ctx context.Context, in *DescribeClusterRequest, opts ...grpc.CallOption) (*DescribeClusterResponse, error)
+	// DescribeCaller tells whose the call's token is.
+	DescribeCaller(ctx context.Context, in *DescribeCallerRequest, opts ...grpc.CallOption) (*DescribeCallerResponse, error)
+	// PutUser and DeleteUser end the user's streams, with CODE_UNAVAILABLE.
+	PutUser(ctx context.Context, in *PutUserRequest, opts ...grpc.CallOption) (*PutUserResponse, error)
+	DeleteUser(ctx context.Context, in *DeleteUserRequest, opts ...grpc.CallOption) (*DeleteUserResponse, error)
+	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
 	// LocateTopic tells a client where to open its streams.
 	LocateTopic(ctx context.Context, in *LocateTopicRequest, opts ...grpc.CallOption) (*LocateTopicResponse, error)
 	// CreateTopic succeeds if the topic exists with the same settings.
@@ -112,6 +122,46 @@ func (c *adminServiceClient) DescribeCluster(ctx context.Context, in *DescribeCl
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DescribeClusterResponse)
 	err := c.cc.Invoke(ctx, AdminService_DescribeCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DescribeCaller(ctx context.Context, in *DescribeCallerRequest, opts ...grpc.CallOption) (*DescribeCallerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeCallerResponse)
+	err := c.cc.Invoke(ctx, AdminService_DescribeCaller_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PutUser(ctx context.Context, in *PutUserRequest, opts ...grpc.CallOption) (*PutUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PutUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_PutUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DeleteUser(ctx context.Context, in *DeleteUserRequest, opts ...grpc.CallOption) (*DeleteUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_DeleteUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUsersResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListUsers_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -345,10 +395,16 @@ func (c *adminServiceClient) ListRecords(ctx context.Context, in *ListRecordsReq
 // AdminService tells what a broker holds and where, and manages its topics.
 // Any node answers, and every call is safe to repeat. IDs in bytes have 16.
 type AdminServiceServer interface {
-	// DescribeBroker is cheap. A node that has lost its lease is unavailable.
+	// DescribeBroker is cheap, and needs no token. A node that has lost its lease is unavailable.
 	DescribeBroker(context.Context, *DescribeBrokerRequest) (*DescribeBrokerResponse, error)
 	// DescribeCluster also asks every store how it is.
 	DescribeCluster(context.Context, *DescribeClusterRequest) (*DescribeClusterResponse, error)
+	// DescribeCaller tells whose the call's token is.
+	DescribeCaller(context.Context, *DescribeCallerRequest) (*DescribeCallerResponse, error)
+	// PutUser and DeleteUser end the user's streams, with CODE_UNAVAILABLE.
+	PutUser(context.Context, *PutUserRequest) (*PutUserResponse, error)
+	DeleteUser(context.Context, *DeleteUserRequest) (*DeleteUserResponse, error)
+	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
 	// LocateTopic tells a client where to open its streams.
 	LocateTopic(context.Context, *LocateTopicRequest) (*LocateTopicResponse, error)
 	// CreateTopic succeeds if the topic exists with the same settings.
@@ -396,6 +452,18 @@ func (UnimplementedAdminServiceServer) DescribeBroker(context.Context, *Describe
 }
 func (UnimplementedAdminServiceServer) DescribeCluster(context.Context, *DescribeClusterRequest) (*DescribeClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeCluster not implemented")
+}
+func (UnimplementedAdminServiceServer) DescribeCaller(context.Context, *DescribeCallerRequest) (*DescribeCallerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeCaller not implemented")
+}
+func (UnimplementedAdminServiceServer) PutUser(context.Context, *PutUserRequest) (*PutUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PutUser not implemented")
+}
+func (UnimplementedAdminServiceServer) DeleteUser(context.Context, *DeleteUserRequest) (*DeleteUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteUser not implemented")
+}
+func (UnimplementedAdminServiceServer) ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
 }
 func (UnimplementedAdminServiceServer) LocateTopic(context.Context, *LocateTopicRequest) (*LocateTopicResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method LocateTopic not implemented")
@@ -516,6 +584,78 @@ func _AdminService_DescribeCluster_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).DescribeCluster(ctx, req.(*DescribeClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DescribeCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeCallerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DescribeCaller(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DescribeCaller_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DescribeCaller(ctx, req.(*DescribeCallerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PutUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PutUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).PutUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_PutUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).PutUser(ctx, req.(*PutUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DeleteUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DeleteUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DeleteUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DeleteUser(ctx, req.(*DeleteUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUsersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListUsers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListUsers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListUsers(ctx, req.(*ListUsersRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -930,6 +1070,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DescribeCluster",
 			Handler:    _AdminService_DescribeCluster_Handler,
+		},
+		{
+			MethodName: "DescribeCaller",
+			Handler:    _AdminService_DescribeCaller_Handler,
+		},
+		{
+			MethodName: "PutUser",
+			Handler:    _AdminService_PutUser_Handler,
+		},
+		{
+			MethodName: "DeleteUser",
+			Handler:    _AdminService_DeleteUser_Handler,
+		},
+		{
+			MethodName: "ListUsers",
+			Handler:    _AdminService_ListUsers_Handler,
 		},
 		{
 			MethodName: "LocateTopic",

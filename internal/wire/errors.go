@@ -57,6 +57,10 @@ func (c Code) grpcCode() codes.Code {
 		return codes.AlreadyExists
 	case Code_CODE_CONFLICT:
 		return codes.Aborted
+	case Code_CODE_UNAUTHENTICATED:
+		return codes.Unauthenticated
+	case Code_CODE_DENIED:
+		return codes.PermissionDenied
 	case Code_CODE_NOT_FOUND:
 		return codes.NotFound
 	case Code_CODE_CORRUPT:

@@ -57,6 +57,10 @@ const (
 	Code_CODE_CONFLICT Code = 14
 	// The receipt's run is no longer lent, or never was.
 	Code_CODE_LEASE_LOST Code = 15
+	// The call has no token, or one that the broker does not know.
+	Code_CODE_UNAUTHENTICATED Code = 16
+	// The user lacks the right that the reason names.
+	Code_CODE_DENIED Code = 17
 )
 
 // Enum value maps for Code.
@@ -78,6 +82,8 @@ var (
 		13: "CODE_TOO_SLOW",
 		14: "CODE_CONFLICT",
 		15: "CODE_LEASE_LOST",
+		16: "CODE_UNAUTHENTICATED",
+		17: "CODE_DENIED",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":     0,
@@ -96,6 +102,8 @@ var (
 		"CODE_TOO_SLOW":        13,
 		"CODE_CONFLICT":        14,
 		"CODE_LEASE_LOST":      15,
+		"CODE_UNAUTHENTICATED": 16,
+		"CODE_DENIED":          17,
 	}
 )
 
@@ -517,7 +525,7 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\x0e2\x0f.lanemq.v1.CodeR\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
 	"\tuntouched\x18\x03 \x01(\bR\tuntouched\x12\x1a\n" +
-	"\boriginal\x18\x04 \x01(\x04R\boriginal*\xc6\x02\n" +
+	"\boriginal\x18\x04 \x01(\x04R\boriginal*\xf1\x02\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_INVALID\x10\x01\x12\x12\n" +
@@ -535,7 +543,9 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\x0eCODE_DUPLICATE\x10\f\x12\x11\n" +
 	"\rCODE_TOO_SLOW\x10\r\x12\x11\n" +
 	"\rCODE_CONFLICT\x10\x0e\x12\x13\n" +
-	"\x0fCODE_LEASE_LOST\x10\x0fB(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
+	"\x0fCODE_LEASE_LOST\x10\x0f\x12\x18\n" +
+	"\x14CODE_UNAUTHENTICATED\x10\x10\x12\x0f\n" +
+	"\vCODE_DENIED\x10\x11B(Z&github.com/lanemq/lanemq/internal/wireb\x06proto3"
 
 var (
 	file_lanemq_v1_message_proto_rawDescOnce sync.Once

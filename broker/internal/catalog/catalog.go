@@ -33,6 +33,9 @@ type Catalog struct {
 	routes     Routes
 	generation atomic.Uint64
 
+	users   map[string]User // deleted ones too
+	byToken map[string]string
+
 	nodes map[uuid.UUID]Node
 	gone  map[uuid.UUID]bool
 }
@@ -46,6 +49,7 @@ type TopicChange struct {
 func New(s Store) *Catalog {
 	return &Catalog{
 		store: s, topics: map[string]Topic{}, load: map[uuid.UUID]int{}, unfinished: map[string]Topic{},
+		users: map[string]User{}, byToken: map[string]string{},
 		domains: map[string]Domain{}, nodes: map[uuid.UUID]Node{}, gone: map[uuid.UUID]bool{},
 	}
 }
@@ -75,6 +79,8 @@ func (c *Catalog) CatchUp(ctx context.Context, upTo uint64) (topics []TopicChang
 			nodesChanged = nodesChanged || changed
 		} else if name, ok := strings.CutPrefix(e.Key, domainPrefix); ok {
 			err = c.putDomain(name, e)
+		} else if name, ok := strings.CutPrefix(e.Key, userPrefix); ok {
+			err = c.putUser(name, e)
 		} else if e.Key == routesKey {
 			err = c.putRoutes(e)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/filter"
 	"github.com/lanemq/lanemq/internal/wire"
@@ -85,6 +86,9 @@ func (c *Cluster) DeleteRoute(ctx context.Context, name string) error {
 		i, exists := findRoute(routes, name)
 		if !exists {
 			return nil, nil
+		}
+		if refusal := auth.CallerOf(ctx).AuthorizeRoute(&wire.Route{From: routes.All[i].From, To: routes.All[i].To}); refusal != nil {
+			return nil, refusal
 		}
 		routes.All = slices.Delete(slices.Clone(routes.All), i, i+1)
 		return new(routes.Entry()), nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/internal/wire"
@@ -87,6 +88,9 @@ func (c *Cluster) ConfigureDomain(ctx context.Context, name string, asked *wire.
 		d := c.catalog.Domain(name)
 		if d.Settings.Equal(settings) {
 			return nil, nil
+		}
+		if refusal := auth.CallerOf(ctx).AuthorizeLimits(d.Settings.Settings, asked); refusal != nil {
+			return nil, refusal
 		}
 		if d.Version == 0 && c.catalog.DomainCount() >= maxDomains {
 			return nil, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d configured domains", maxDomains)

@@ -67,9 +67,9 @@ func (c *Cluster) Topic(ctx context.Context, name string, create bool) (catalog.
 	return c.ensure(ctx, name, wire.Routing{Partitions: 1}, catalog.Settings{})
 }
 
-// Topics returns those that fit a pattern of full names now, by name, and a digest
+// Topics returns those that fit a pattern of full names now and are shown, by name, and a digest
 // of them. If that would be stale, it first waits a while for another.
-func (c *Cluster) Topics(ctx context.Context, pattern string, stale *uint64) (topics []catalog.Topic, digest uint64, _ error) {
+func (c *Cluster) Topics(ctx context.Context, pattern string, shown func(topic string) bool, stale *uint64) (topics []catalog.Topic, digest uint64, _ error) {
 	// Other nodes' changes come with every round.
 	if stale == nil {
 		if err := c.Refresh(ctx); err != nil {
@@ -80,7 +80,7 @@ func (c *Cluster) Topics(ctx context.Context, pattern string, stale *uint64) (to
 	defer patience.Stop()
 	for ; ; time.Sleep(managePause) {
 		changed := c.changes()
-		topics, digest = c.catalog.Matching(pattern), 0
+		topics, digest = slices.DeleteFunc(c.catalog.Matching(pattern), func(t catalog.Topic) bool { return !shown(t.Name) }), 0
 		for _, t := range topics {
 			digest ^= t.ID()
 		}

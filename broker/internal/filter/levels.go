@@ -99,3 +99,21 @@ func (b *branch[T]) match(m *Message, key []byte, more bool, selected func(T)) {
 	}
 	b.children[oneLevel].match(m, key, more, selected)
 }
+
+// Covers reports whether one MQTT filter matches every key that another does.
+// Neither is empty.
+func Covers(outer, inner string) bool {
+	wide, narrow := strings.Split(outer, "/"), strings.Split(inner, "/")
+	if isWildcard(wide[0]) && strings.HasPrefix(inner, "$") {
+		return false
+	}
+	for i, level := range wide {
+		switch {
+		case level == allLevels:
+			return true
+		case i == len(narrow) || narrow[i] == allLevels || level != oneLevel && level != narrow[i]:
+			return false
+		}
+	}
+	return len(wide) == len(narrow)
+}

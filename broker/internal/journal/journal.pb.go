@@ -707,7 +707,9 @@ type Half struct {
 	// Those of its messages that have retain and are not delayed.
 	Retained []*Retained `protobuf:"bytes,7,rep,name=retained,proto3" json:"retained,omitempty"`
 	// Its store's history when it was prepared. In any other it is a restored half.
-	History       uint64 `protobuf:"fixed64,8,opt,name=history,proto3" json:"history,omitempty"`
+	History uint64 `protobuf:"fixed64,8,opt,name=history,proto3" json:"history,omitempty"`
+	// The user who prepared it, if the broker authenticated.
+	Owner         string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -796,6 +798,13 @@ func (x *Half) GetHistory() uint64 {
 		return x.History
 	}
 	return 0
+}
+
+func (x *Half) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 // Retained names a key's retained message.
@@ -2587,7 +2596,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"duplicates\x12\x1c\n" +
 	"\toriginals\x18\x06 \x03(\x04R\toriginals\"$\n" +
 	"\bRemember\x12\x18\n" +
-	"\aentries\x18\x01 \x01(\fR\aentries\"\xaa\x02\n" +
+	"\aentries\x18\x01 \x01(\fR\aentries\"\xc0\x02\n" +
 	"\x04Half\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12%\n" +
 	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12\x1a\n" +
@@ -2596,7 +2605,8 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x05lanes\x18\x05 \x03(\v2\x17.lanemq.journal.v1.LaneR\x05lanes\x12\x18\n" +
 	"\aentries\x18\x06 \x01(\fR\aentries\x127\n" +
 	"\bretained\x18\a \x03(\v2\x1b.lanemq.journal.v1.RetainedR\bretained\x12\x18\n" +
-	"\ahistory\x18\b \x01(\x06R\ahistory\"J\n" +
+	"\ahistory\x18\b \x01(\x06R\ahistory\x12\x14\n" +
+	"\x05owner\x18\t \x01(\tR\x05owner\"J\n" +
 	"\bRetained\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +

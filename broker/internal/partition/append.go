@@ -15,6 +15,7 @@ import (
 // message is judged alone and a half as a whole, so a bad one fails no other.
 type admission struct {
 	p      *Partition
+	from   Sender
 	record *journal.Append
 	screen screen
 	// room is how many more messages the fullest group takes.
@@ -37,8 +38,8 @@ type admission struct {
 }
 
 // append journals a new request, and fills in its answer.
-func (p *Partition) append(answer *journal.Producer, request *wire.ProduceRequest, lookup *Lookup) {
-	a := admission{p: p, record: &journal.Append{Producer: answer}, screen: p.newScreen(lookup)}
+func (p *Partition) append(from Sender, answer *journal.Producer, request *wire.ProduceRequest, lookup *Lookup) {
+	a := admission{p: p, from: from, record: &journal.Append{Producer: answer}, screen: p.newScreen(lookup)}
 	a.room, a.fullest = p.room(len(request.GetMessages()))
 	if p.cfg.HasQuota {
 		a.quotas = p.cfg.Quotas(p.Usage())
@@ -150,7 +151,7 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 	for _, message := range messages {
 		view, err := wire.CheckMessage(message)
 		if err == nil {
-			err = cmp.Or(p.checkRoute(&view), p.checkMode(&view))
+			err = cmp.Or(a.checkKey(view.Key), p.checkRoute(&view), p.checkMode(&view))
 		}
 		if err == nil && view.Due != nil {
 			_, err = p.dueTime(view.Due)
@@ -162,6 +163,13 @@ func (a *admission) check(messages [][]byte, prepare *wire.Prepare) *wire.Error 
 		refusal = a.checkPrepare(prepare, size)
 	}
 	return refusal
+}
+
+func (a *admission) checkKey(key []byte) *wire.Error {
+	if a.from.MayPublish != nil && !a.from.MayPublish(key) {
+		return wire.Errorf(wire.Code_CODE_DENIED, "user %s may not publish the key %.64q", a.from.User, key)
+	}
+	return nil
 }
 
 func (p *Partition) checkRoute(view *wire.View) *wire.Error {
@@ -287,7 +295,7 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	} else {
 		h = &journal.Half{
 			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),
-			FirstOffset: offset, Retained: retained, History: p.cfg.History,
+			FirstOffset: offset, Retained: retained, History: p.cfg.History, Owner: a.from.User,
 		}
 		for i := range p.views {
 			h.Lanes = append(h.Lanes, &journal.Lane{Key: string(p.views[i].Key), SubKey: string(p.views[i].SubKey)})

@@ -30,6 +30,23 @@ type decidedHalf struct {
 	commit bool
 }
 
+// Checkers names a producer group among one user's, so that no other is asked about its halves.
+func Checkers(user, producerGroup string) string {
+	if user == "" {
+		return producerGroup
+	}
+	return user + "/" + producerGroup
+}
+
+// checkOwner lets any publisher decide a half from before the broker authenticated.
+func (p *Partition) checkOwner(from Sender, d *wire.Decision) *wire.Error {
+	h := p.halves[storedID(d.GetTransaction())]
+	if h == nil || from.Admin || h.GetOwner() == "" || h.GetOwner() == from.User {
+		return nil
+	}
+	return wire.Errorf(wire.Code_CODE_DENIED, "user %s may not decide another user's half", from.User)
+}
+
 func (p *Partition) putHalf(record *journal.Half) {
 	id := storedID(record.GetTransaction())
 	p.halves[id] = &half{Half: record}
@@ -66,7 +83,7 @@ func (p *Partition) scheduleCheck(h *half, delay time.Duration) {
 		if h.checks++; h.checks == 1 {
 			p.inDoubt++
 		}
-		name := h.GetProducerGroup()
+		name := Checkers(h.GetOwner(), h.GetProducerGroup())
 		if p.due[name] == nil {
 			p.due[name] = list.New()
 			p.newlyDue = append(p.newlyDue, name)
@@ -79,7 +96,7 @@ func (p *Partition) unlist(h *half) {
 	if h.waiting == nil {
 		return
 	}
-	name := h.GetProducerGroup()
+	name := Checkers(h.GetOwner(), h.GetProducerGroup())
 	p.due[name].Remove(h.waiting)
 	if h.waiting = nil; p.due[name].Len() == 0 {
 		delete(p.due, name)

@@ -40,16 +40,27 @@ func (p *Partition) forgetProducers() {
 	}
 }
 
+// Sender is who a request is from.
+type Sender struct {
+	Producer uuid.UUID
+	// User is empty if the broker does not authenticate. Only a half's own user, or
+	// one who is Admin of the topic, may decide it.
+	User  string
+	Admin bool
+	// MayPublish, unless nil, says which keys.
+	MayPublish func(key []byte) bool
+}
+
 // Produce takes a producer's request, with its [NewLookup]. The caller holds the
 // response back until all before it is durable. An error ends the stream, and
 // has changed nothing.
-func (p *Partition) Produce(id uuid.UUID, request *wire.ProduceRequest, lookup *Lookup) (*wire.ProduceResponse, *wire.Error) {
+func (p *Partition) Produce(from Sender, request *wire.ProduceRequest, lookup *Lookup) (*wire.ProduceResponse, *wire.Error) {
 	if err := CheckShape(request); err != nil {
 		return nil, err
 	}
 	response := &wire.ProduceResponse{}
 	if len(request.GetMessages()) > 0 {
-		answer, err := p.answer(id, request, lookup)
+		answer, err := p.answer(from, request, lookup)
 		if err != nil {
 			return nil, err
 		}
@@ -58,7 +69,11 @@ func (p *Partition) Produce(id uuid.UUID, request *wire.ProduceRequest, lookup *
 	}
 	// Decisions can be repeated safely, so they need no sequence number.
 	for i, decision := range request.GetDecisions() {
-		if err := p.decide(decision); err != nil {
+		err := p.checkOwner(from, decision)
+		if err == nil {
+			err = p.decide(decision)
+		}
+		if err != nil {
 			response.RefusedDecisions = addRefusal(response.RefusedDecisions, i, 1, err)
 		}
 	}
@@ -83,7 +98,8 @@ func CheckShape(request *wire.ProduceRequest) *wire.Error {
 }
 
 // answer stores a request's messages, unless it is a resend.
-func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest, lookup *Lookup) (*journal.Producer, *wire.Error) {
+func (p *Partition) answer(from Sender, request *wire.ProduceRequest, lookup *Lookup) (*journal.Producer, *wire.Error) {
+	id := from.Producer
 	known, sequence := p.producers[id], request.GetSequence()
 	switch {
 	case known != nil && sequence == known.GetSequence():
@@ -98,7 +114,7 @@ func (p *Partition) answer(id uuid.UUID, request *wire.ProduceRequest, lookup *L
 		return nil, wire.Unavailablef("the partition has had %d producers in the last %v", maxProducers, producerMemory)
 	}
 	answer := &journal.Producer{Id: id[:], Sequence: sequence, FirstOffset: p.nextOffset}
-	p.append(answer, request, lookup)
+	p.append(from, answer, request, lookup)
 	return answer, nil
 }
 

@@ -75,7 +75,7 @@ func (r *rig) readChunks(prefix string) (chunks []store.Chunk) {
 
 // Produce asks the dedup store first.
 func (r *rig) Produce(producer uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, *wire.Error) {
-	return r.Partition.Produce(producer, request, r.lookUp(request))
+	return r.Partition.Produce(partition.Sender{Producer: producer}, request, r.lookUp(request))
 }
 
 // Attach makes a new group at the earliest message.

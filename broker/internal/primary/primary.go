@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/broker/internal/store"
@@ -175,7 +173,7 @@ func (p *Primary) Wait(ctx context.Context) error {
 }
 
 // Produce answers a producer's request once its effects are durable.
-func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+func (p *Primary) Produce(ctx context.Context, from partition.Sender, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
 	if err := partition.CheckShape(request); err != nil {
 		return nil, wire.Untouched(err)
 	}
@@ -200,7 +198,7 @@ func (p *Primary) Produce(ctx context.Context, producer uuid.UUID, request *wire
 		if p.set.owner.Deleting(p.partition) {
 			return wire.Unavailablef("topic %s is being deleted", wire.ShortTopic(p.partition.Topic))
 		}
-		response, refusal = p.state.Produce(producer, request, lookup)
+		response, refusal = p.state.Produce(from, request, lookup)
 		return refusal
 	})
 	if err != nil && response == nil {

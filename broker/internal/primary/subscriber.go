@@ -38,7 +38,9 @@ func (p *Primary) Subscribe(ctx context.Context, request *wire.SubscribeRequest,
 			response, refusal = p.state.NextBroadcast(s, responseBytes)
 			return refusal
 		})
-		if response != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		} else if response != nil {
 			err = send(response)
 		} else if err == nil {
 			select {

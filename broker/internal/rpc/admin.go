@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/primary"
 	"github.com/lanemq/lanemq/internal/wire"
@@ -62,14 +63,16 @@ func (m *member) CreateTopic(ctx context.Context, request *wire.CreateTopicReque
 }
 
 func (m *member) ListTopics(ctx context.Context, request *wire.ListTopicsRequest) (*wire.ListTopicsResponse, error) {
-	pattern := "*"
+	pattern, right, caller := "*", auth.Any, auth.CallerOf(ctx)
 	if request.GetPattern() != "" {
+		right = auth.Consume // it is for a reader
 		var refusal *wire.Error
 		if pattern, refusal = wire.FullPattern(request.GetPattern()); refusal != nil {
 			return nil, refusal
 		}
 	}
-	topics, digest, err := m.cluster.Topics(ctx, pattern, request.WaitForChange)
+	shown := func(topic string) bool { return caller.HasSome(right, topic) }
+	topics, digest, err := m.cluster.Topics(ctx, pattern, shown, request.WaitForChange)
 	topics = topics[sort.Search(len(topics), func(i int) bool { return topics[i].Name > request.GetAfter() }):]
 	page := &wire.ListTopicsResponse{Digest: digest}
 	for i, size := 0, 0; i < len(topics) && size < pageBytes; i++ {

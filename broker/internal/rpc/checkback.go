@@ -37,8 +37,8 @@ func (s *Server) CheckBack(stream wire.BrokerService_CheckBackServer) error {
 }
 
 // relayChecks offers to answer for the producer group on another node, and
-// passes its questions on, until ctx ends.
-func relayChecks(ctx context.Context, producerGroup string, ask asker, connect func(context.Context) (context.Context, grpc.ClientConnInterface, error)) {
+// passes its questions on, until ctx ends or that node refuses for good.
+func relayChecks(ctx context.Context, producerGroup string, ask asker, connect func(context.Context) (context.Context, grpc.ClientConnInterface, error)) error {
 	relay := func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -64,8 +64,13 @@ func relayChecks(ctx context.Context, producerGroup string, ask asker, connect f
 		return err
 	}
 	// Whatever the error, the half stays in doubt where it is, and shows there.
-	for failures := 1; relay() != nil && link.WaitToRedial(ctx, failures); {
-		failures++
+	for failures := 1; ; failures++ {
+		if err := relay(); wire.AsError(err).GetCode() != wire.Code_CODE_UNAVAILABLE {
+			return err
+		}
+		if !link.WaitToRedial(ctx, failures) {
+			return context.Cause(ctx)
+		}
 	}
 }
 

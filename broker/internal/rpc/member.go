@@ -8,9 +8,10 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/grpc"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/cluster"
-	"github.com/lanemq/lanemq/internal/link"
+	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -18,6 +19,7 @@ import (
 type member struct {
 	wire.UnimplementedAdminServiceServer
 
+	cfg     Config
 	cluster *cluster.Cluster
 	codec   wire.Codec
 	stop    context.CancelFunc
@@ -28,9 +30,9 @@ type member struct {
 }
 
 // NewServer returns a server for a node of c, which is not yet serving.
-func NewServer(c *cluster.Cluster) *Server {
+func NewServer(c *cluster.Cluster, cfg Config) *Server {
 	ctx, stop := context.WithCancel(context.Background())
-	m := &member{cluster: c, stop: stop, peers: map[uuid.UUID]*grpc.ClientConn{}}
+	m := &member{cfg: cfg, cluster: c, stop: stop, peers: map[uuid.UUID]*grpc.ClientConn{}}
 	m.watcher.Go(func() {
 		for ctx.Err() == nil {
 			nodes, changed := c.Nodes()
@@ -41,7 +43,7 @@ func NewServer(c *cluster.Cluster) *Server {
 			}
 		}
 	})
-	return newServer(m)
+	return newServer(m, &auth.Gate{RootToken: cfg.RootToken, Users: c.Users()}, cfg)
 }
 
 func (m *member) close() {
@@ -67,7 +69,7 @@ func (m *member) peer(ctx context.Context, node catalog.Node) (context.Context, 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.peers[node.ID] == nil {
-		conn, err := link.Dial(node.Addr, &m.codec)
+		conn, err := m.cfg.Peers.Dial(node.Addr, &m.codec)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -114,7 +116,7 @@ func (m *member) findChecks(ctx context.Context, producerGroup string, ask asker
 		relays.Go(func() { m.relayFromPeers(ctx, producerGroup, ask) })
 	}
 	for {
-		check, err := m.cluster.Primaries().NextCheck(ctx, producerGroup)
+		check, err := m.cluster.Primaries().NextCheck(ctx, partition.Checkers(auth.CallerOf(ctx).GetName(), producerGroup))
 		if err != nil {
 			return err
 		}
@@ -137,7 +139,8 @@ func (m *member) relayFromPeers(ctx context.Context, producerGroup string, ask a
 				ctx, stop := context.WithCancel(ctx)
 				running[node.ID] = stop
 				relays.Go(func() {
-					relayChecks(ctx, producerGroup, ask, func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) {
+					// It is refused only if the user has changed, which ends this stream too.
+					_ = relayChecks(ctx, producerGroup, ask, func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) {
 						return m.peer(ctx, node)
 					})
 				})

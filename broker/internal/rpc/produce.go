@@ -5,6 +5,8 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
+	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -52,8 +54,13 @@ func (s *Server) open(ctx context.Context, t *turn, first *wire.ProduceRequest) 
 	if to.primary != nil {
 		// A producer that knows in time has no frame of unknown outcome.
 		s.readers.Go(func() { t.stop(wire.Untouched(to.primary.Wait(ctx))) })
+		caller := auth.CallerOf(ctx)
+		topic, _ := wire.FullTopic(first.GetOpen().GetPartition().GetTopic()) // it has been found
+		from := partition.Sender{
+			Producer: producer, User: caller.GetName(), Admin: caller.HasSome(auth.Admin, topic), MayPublish: caller.PublishableKeys(topic),
+		}
 		return func(request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
-			return to.primary.Produce(ctx, producer, request)
+			return to.primary.Produce(ctx, from, request)
 		}, nil
 	}
 	upstream, err := wire.NewBrokerServiceClient(to.conn).Produce(to.ctx)

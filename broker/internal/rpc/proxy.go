@@ -19,7 +19,7 @@ type proxy struct {
 
 // NewProxy returns a server that forwards everything through pool, and closes
 // that in the end. It is not yet serving.
-func NewProxy(pool *link.Pool) *Server { return newServer(&proxy{pool: pool}) }
+func NewProxy(pool *link.Pool, cfg Config) *Server { return newServer(&proxy{pool: pool}, nil, cfg) }
 
 func (p *proxy) close() { _ = p.pool.Close() }
 
@@ -29,11 +29,10 @@ func (p *proxy) route(ctx context.Context, target *wire.Partition) (hop, error) 
 }
 
 func (p *proxy) findChecks(ctx context.Context, producerGroup string, ask asker) error {
-	relayChecks(ctx, producerGroup, ask, func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) {
+	return relayChecks(ctx, producerGroup, ask, func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) {
 		conn, err := p.pool.Entry(ctx)
 		return ctx, conn, err
 	})
-	return context.Cause(ctx)
 }
 
 func (p *proxy) DescribeBroker(ctx context.Context, request *wire.DescribeBrokerRequest) (*wire.DescribeBrokerResponse, error) {

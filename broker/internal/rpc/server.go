@@ -4,6 +4,7 @@ package rpc
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -11,10 +12,15 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/broker/internal/primary"
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -27,13 +33,25 @@ const (
 	maxStreams = 65536
 )
 
+// Config says how a node's connections are secured.
+type Config struct {
+	// RootToken is empty on a node that does not authenticate.
+	RootToken string
+	// TLS, unless nil, is for connections in, and Peers for those to other nodes.
+	TLS   *tls.Config
+	Peers link.Transport
+}
+
 // Server serves the protocol for one node. It forwards each stream that is for
 // another node's partition.
 type Server struct {
 	wire.UnimplementedBrokerServiceServer
 
 	node node
+	gate *auth.Gate // nil on a proxy
 	grpc *grpc.Server
+	// within takes the connections from this process.
+	within *bufconn.Listener
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -59,9 +77,16 @@ type hop struct {
 	conn    grpc.ClientConnInterface
 }
 
-func newServer(n node) *Server {
-	codec := new(wire.Codec)
-	s := &Server{node: n, grpc: grpc.NewServer(
+func newServer(n node, gate *auth.Gate, cfg Config) *Server {
+	codec, security := new(wire.Codec), insecure.NewCredentials()
+	s := &Server{node: n, gate: gate, within: bufconn.Listen(wire.SocketBufferBytes)}
+	if cfg.TLS != nil {
+		security = tlsButWithin{credentials.NewTLS(cfg.TLS), s.within.Addr()}
+	}
+	s.grpc = grpc.NewServer(
+		grpc.Creds(security),
+		grpc.ChainUnaryInterceptor(s.guardCall),
+		grpc.ChainStreamInterceptor(s.guardStream),
 		grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
 		grpc.ForceServerCodecV2(codec),
 		experimental.BufferPool(codec),
@@ -74,7 +99,7 @@ func newServer(n node) *Server {
 		grpc.ReadBufferSize(wire.SocketBufferBytes),
 		grpc.WriteBufferSize(wire.SocketBufferBytes),
 		grpc.WaitForHandlers(true),
-	)}
+	)
 	s.draining, s.drain = context.WithCancel(context.Background())
 	wire.RegisterBrokerServiceServer(s.grpc, s)
 	wire.RegisterTakeServiceServer(s.grpc, &takeService{server: s})
@@ -84,7 +109,18 @@ func newServer(n node) *Server {
 }
 
 // Serve blocks until Close, and closes the listener.
-func (s *Server) Serve(listener net.Listener) error { return s.grpc.Serve(listener) }
+func (s *Server) Serve(listener net.Listener) error {
+	var within sync.WaitGroup
+	defer within.Wait()
+	defer s.within.Close()
+	within.Go(func() { _ = s.grpc.Serve(s.within) }) // it ends only when it is closed
+	return s.grpc.Serve(listener)
+}
+
+// Connect makes a connection within the process, whatever the address.
+func (s *Server) Connect(ctx context.Context, _ string) (net.Conn, error) {
+	return s.within.DialContext(ctx)
+}
 
 // Close answers the requests that are under way and ends every stream. Clients
 // resend the rest to whoever serves next.

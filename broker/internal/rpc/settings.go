@@ -2,9 +2,11 @@ package rpc
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -17,7 +19,8 @@ func (m *member) announce(ctx context.Context, err error) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
+	// The caller may have just deleted its own user.
+	ctx, cancel := context.WithTimeout(wire.Credentials{Token: m.cfg.RootToken}.Attach(context.WithoutCancel(ctx)), announceTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
 	nodes, _ := m.cluster.Nodes()
@@ -60,6 +63,7 @@ func (m *member) DescribeDomain(ctx context.Context, request *wire.DescribeDomai
 
 func (m *member) ListDomains(ctx context.Context, _ *wire.ListDomainsRequest) (*wire.ListDomainsResponse, error) {
 	domains, err := m.cluster.Domains(ctx)
+	domains = slices.DeleteFunc(domains, func(domain string) bool { return !auth.CallerOf(ctx).HasSomeIn(domain) })
 	return reply(&wire.ListDomainsResponse{Domains: domains}, err)
 }
 
@@ -73,5 +77,9 @@ func (m *member) DeleteRoute(ctx context.Context, request *wire.DeleteRouteReque
 
 func (m *member) ListRoutes(ctx context.Context, _ *wire.ListRoutesRequest) (*wire.ListRoutesResponse, error) {
 	routes, err := m.cluster.Routes(ctx)
+	caller := auth.CallerOf(ctx)
+	routes = slices.DeleteFunc(routes, func(r *wire.Route) bool {
+		return !caller.HasSome(auth.Admin, r.GetFrom()) && !caller.HasSome(auth.Admin, r.GetTo())
+	})
 	return reply(&wire.ListRoutesResponse{Routes: routes}, err)
 }
