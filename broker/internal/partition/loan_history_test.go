@@ -2,6 +2,7 @@ package partition_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -91,10 +92,13 @@ func TestLoansKeepOrderThroughCrashes(t *testing.T) {
 		}
 		b.borrow(taker(1, 1))
 		expire := func() {
-			b.age(2 * loanTime)
+			for range 2 { // the loans, and then their backoff
+				b.pass(loanTime)
+				b.settle()
+			}
 			b.held = nil
 		}
-		t.Repeat(map[string]func(*rapid.T){
+		actions := map[string]func(*rapid.T){
 			"publish": func(t *rapid.T) {
 				request := &wire.ProduceRequest{Sequence: uint64(len(b.lanes) + 1)}
 				lanes := []ordering.Lane{{}, {Key: "A"}, {Key: "A", SubKey: "1"}, {Key: "A", SubKey: "2"}, {Key: "B"}}
@@ -114,10 +118,14 @@ func TestLoansKeepOrderThroughCrashes(t *testing.T) {
 			"answer":  b.answer,
 			"expire":  func(*rapid.T) { expire() },
 			"restart": func(*rapid.T) { b.restart() },
-		})
+		}
+		// Fewer steps than the package's other histories take, since each restart replays them all.
+		for range 40 {
+			actions[rapid.SampledFrom(slices.Sorted(maps.Keys(actions))).Draw(t, "action")](t)
+		}
 
 		expire()
-		for range len(b.lanes) {
+		for round := 0; round < len(b.lanes) && len(b.done) < len(b.lanes); round++ {
 			for _, lent := range b.borrow(taker(100, 100)) {
 				b.hear([]*wire.LentRun{lent})
 				b.ok(b.answerLoan(lent, confirmedAll()))
