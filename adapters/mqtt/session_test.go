@@ -314,11 +314,14 @@ func TestSleepingSubscriptionsMissNothing(t *testing.T) {
 	asleep()
 	s.publish(message("t", "1", "2"))
 	d.take("1")
+	_, err := s.client.Admin().Group("mqtt", asleep()).Delete(t.Context())
+	require.NoError(t, err)
+	d.toldToGo(v5.DisconnectQuotaExceeded)
+
+	d = s.connect(server, hello("d", 100))
+	d.subscribe("t", 1)
 	asleep()
 	s.broker.Restart()
 	s.publish(message("t", "2", "1"))
 	d.take("2")
-	_, err := s.client.Admin().Group("mqtt", asleep()).Delete(t.Context())
-	require.NoError(t, err)
-	d.toldToGo(v5.DisconnectQuotaExceeded)
 }

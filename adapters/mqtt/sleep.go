@@ -132,7 +132,7 @@ func (s *source) sleep(bell <-chan struct{}) (err error) {
 	defer server.alarms.awake.Add(1)
 	watch, err := server.alarms.watch(f.ctx, server.own.client, s.cfg.Topic)
 	if err != nil {
-		return nil //nolint:nilerr // it stays awake
+		return nil // it stays awake
 	}
 	// After an error it joins again at once, which tells whether the group is still there.
 	left := s.puller.Close() == nil
