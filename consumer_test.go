@@ -71,7 +71,9 @@ func TestAFailingKeyHoldsUpNoOther(t *testing.T) {
 	}
 	policy := lanemq.FailurePolicy{MinBackoff: minBackoff, MaxBackoff: 30 * time.Second, MaxAttempts: lanemq.NoLimit, OnLimit: lanemq.Hold}
 	eventually(t, "the status", func() bool {
-		return status(t, client).Groups["g"] == lanemq.GroupStatus{Backlog: 500, Failing: 1, Consumers: 1, FailurePolicy: policy}
+		g := status(t, client).Groups["g"]
+		g.Oldest, g.ReadyLanes, g.Confirmed, g.FailedAttempts = 0, 0, 0, 0 // these move
+		return g == lanemq.GroupStatus{Backlog: 500, Failing: 1, Consumers: 1, FailurePolicy: policy}
 	})
 }
 

@@ -56,6 +56,8 @@ type UndecidedHalf struct {
 	// partition last started or moved; in doubt with none, no checker is connected.
 	InDoubt bool
 	Checks  int
+	// Restored means that it comes from a backup, so its producer may have forgotten it.
+	Restored bool
 }
 
 // Lane names what messages are ordered by.
@@ -124,6 +126,7 @@ func toUndecidedHalf(partition Partition, h *wire.UndecidedHalf) UndecidedHalf {
 		Transaction: toID(h.GetTransaction()), ProducerGroup: h.GetProducerGroup(), Database: toID(h.GetDatabase()),
 		Topic: partition.Topic, Location: Location{partition.Index, h.GetPlace().GetOffset()}, Messages: int(h.GetMessages()),
 		PreparedAt: time.Unix(0, h.GetPlace().GetTime()), Age: fromMillis(h.GetAgeMs()), InDoubt: h.GetInDoubt(), Checks: int(h.GetChecks()),
+		Restored: h.GetRestored(),
 	}
 	for _, lane := range h.GetLanes() {
 		listed.Lanes = append(listed.Lanes, Lane{lane.GetKey(), lane.GetSubKey()})

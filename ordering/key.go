@@ -28,7 +28,9 @@ type key struct {
 	paused bool
 	// barrierReady stands for the barriers' turn: no sub-key is ready when they are.
 	barrierReady bool
-	turn         link[key]
+	// counted is its part of Scheduler.ready.
+	counted int32
+	turn    link[key]
 }
 
 // split is a key's sub-keys.
@@ -38,6 +40,8 @@ type split struct {
 	ready  rota[lane]
 	// mostSubs is for shrinking subs.
 	ahead, mostSubs int32
+	// free counts the lanes in ready.
+	free int32
 }
 
 type lane struct {
@@ -49,11 +53,12 @@ type lane struct {
 
 // sub is the rest of a sub-key's lane.
 type sub struct {
-	subKey string
-	side   side
-	index  int32 // in split.behind
-	left   allowance
-	turn   link[lane]
+	subKey  string
+	side    side
+	isReady bool  // as counted in split.free
+	index   int32 // in split.behind
+	left    allowance
+	turn    link[lane]
 }
 
 // side is where a sub-key's lane is counted.
@@ -145,7 +150,13 @@ func (s *Scheduler) place(l *lane) {
 		l.side = behind
 		heap.Push(&k.behind, l)
 	}
-	if l.side != ahead || !s.isFree(l) {
+	if l.isReady {
+		k.free--
+	}
+	if l.isReady = l.side == ahead && s.isFree(l); l.isReady {
+		k.free++
+	}
+	if !l.isReady {
 		l.turn.unlink()
 	} else if l.turn.list == nil {
 		k.ready.push(&l.turn, l, l.offsets.first(), s.terrain(), l.left > 0)

@@ -10,7 +10,10 @@ type pool struct {
 	held     map[uint64]bool
 }
 
-func (p *pool) empty() bool { return p.fresh.len()+p.returned.Len() == 0 }
+// len leaves out the held.
+func (p *pool) len() int { return p.fresh.len() + p.returned.Len() }
+
+func (p *pool) empty() bool { return p.len() == 0 }
 
 func (p *pool) add(offset uint64, held bool) {
 	switch {

@@ -269,6 +269,13 @@ func (m *model) check(t *rapid.T) {
 	require.Equal(t, len(m.messages), m.scheduler.Len())
 	require.Equal(t, len(ready) > 0, m.scheduler.Ready())
 	require.Equal(t, slices.ContainsFunc(ready, func(e *entry) bool { return m.runsOf(e.lane.Key) == 0 }), m.scheduler.Starved())
+	lanes, running := m.scheduler.ReadyLanes()
+	require.Equal(t, []int{len(ready), len(m.runs)}, []int{lanes, running})
+	for _, e := range m.where(func(e *entry) bool { return e.lane.Key != "" }) {
+		ahead, found := m.scheduler.Ahead(e.lane, e.offset)
+		require.True(t, found)
+		require.Len(t, m.where(func(a *entry) bool { return a.lane == e.lane && a.offset < e.offset }), ahead)
+	}
 	require.True(t, m.scheduler.Unwritten())
 	total := 0
 	for _, k := range m.scheduler.Largest(10) {

@@ -77,6 +77,7 @@ func (s *Scheduler) Shorten(r *Run, n int) {
 func (s *Scheduler) start(l *lane, offsets []uint64) *Run {
 	l.leased = l.key != s.keyless
 	l.key.runs++
+	s.running++
 	s.update(l)
 	return &Run{lane: l, offsets: offsets}
 }
@@ -98,6 +99,7 @@ func (s *Scheduler) Release(r *Run) {
 	*r = Run{}
 	l.leased = false
 	l.key.runs--
+	s.running--
 	s.update(l)
 }
 

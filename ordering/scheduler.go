@@ -58,10 +58,12 @@ type Scheduler struct {
 	laneBytes int
 	mostKeys  int32
 	length    int
-	region    uint64
-	noSplit   split
-	noSub     sub
-	next      uint64 // the lowest offset that may be added
+	// ready counts the lanes that could start a run, and running the runs.
+	ready, running int
+	region         uint64
+	noSplit        split
+	noSub          sub
+	next           uint64 // the lowest offset that may be added
 }
 
 // New returns an empty scheduler.
@@ -79,6 +81,10 @@ func (s *Scheduler) Len() int { return s.length }
 
 // Ready reports whether [Scheduler.Next] would return a run.
 func (s *Scheduler) Ready() bool { return s.turns.first() != nil }
+
+// ReadyLanes counts the lanes that could start a run now, and the runs that are
+// out. A keyless message counts as a lane.
+func (s *Scheduler) ReadyLanes() (ready, running int) { return s.ready, s.running }
 
 // Starved reports whether a key that has no run out is ready. It would be next.
 func (s *Scheduler) Starved() bool { return s.turns.first() == &s.turns.byRuns[0] }

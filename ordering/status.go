@@ -106,6 +106,21 @@ func (s *Scheduler) Lane(id Lane) (LaneStatus, bool) {
 	return LaneStatus{}, false
 }
 
+// Ahead counts the messages before one in its lane. For a keyless one it leaves
+// out those that are held or have been in a run. It reports false if the lane
+// lacks the message, or that is keyless and in a run.
+func (s *Scheduler) Ahead(id Lane, offset uint64) (int, bool) {
+	l := s.lane(id)
+	switch {
+	case l == nil:
+		return 0, false
+	case l.key != s.keyless:
+		return l.offsets.before(offset)
+	}
+	n, _ := s.pool.fresh.before(offset)
+	return n, s.pool.has(offset)
+}
+
 // Lanes describes a key's lanes: its barriers, and then its sub-keys in no order.
 // The scheduler must not change meanwhile.
 func (s *Scheduler) Lanes(name string) iter.Seq[LaneStatus] {

@@ -27,6 +27,7 @@ func (t *turns) first() *rota[key] {
 
 // updateTurn leaves k in its place unless its rank has changed.
 func (s *Scheduler) updateTurn(k *key) {
+	s.countReady(k)
 	rank := uint8(min(k.runs, ranks-1))
 	if k.paused || !k.barrierReady && k.ready.first() == nil {
 		k.turn.unlink()
@@ -36,6 +37,19 @@ func (s *Scheduler) updateTurn(k *key) {
 		s.turns.byRuns[rank].push(&k.turn, k, s.nextOffset(k), s.terrain(), k.left > 0)
 		s.turns.filled |= 1 << rank
 	}
+}
+
+func (s *Scheduler) countReady(k *key) {
+	n := k.free
+	switch {
+	case k.paused:
+		n = 0
+	case k == s.keyless:
+		n = int32(s.pool.len())
+	case k.barrierReady:
+		n = 1
+	}
+	s.ready, k.counted = s.ready+int(n-k.counted), n
 }
 
 // nextOffset is where a ready key's next run is likely to start.

@@ -113,5 +113,6 @@ func groupStatus(t *testing.T, client *lanemq.Client) lanemq.GroupStatus {
 	require.Contains(t, status.Groups, "g")
 	group := status.Groups["g"]
 	group.FailurePolicy = lanemq.FailurePolicy{}
+	group.Oldest, group.ReadyLanes, group.Confirmed = 0, 0, 0 // the backlog says what these tests need
 	return group
 }

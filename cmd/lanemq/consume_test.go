@@ -55,7 +55,8 @@ func TestTheCountHoldsWithManyLanes(t *testing.T) {
 	first := strings.Fields(consumeInto(t, nil, b.Addr(), "--count", "7", "--concurrency", "64").succeeds(t))
 	require.Len(t, first, 7)
 	group := topicStatus(t, b.Client(), "t").Groups["g"]
-	require.Equal(t, lanemq.GroupStatus{Backlog: 293, FailurePolicy: group.FailurePolicy}, group, "no attempt is counted for what was not printed")
+	require.Equal(t, lanemq.GroupStatus{Backlog: 293, Confirmed: 7, Oldest: group.Oldest, ReadyLanes: group.ReadyLanes, FailurePolicy: group.FailurePolicy},
+		group, "no attempt is counted for what was not printed")
 	rest := strings.Fields(consumeInto(t, nil, b.Addr(), "--count", "293").succeeds(t))
 	require.ElementsMatch(t, strings.Fields(numbers(1, 300)), append(first, rest...))
 }

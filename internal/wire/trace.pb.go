@@ -1018,8 +1018,10 @@ type UndecidedHalf struct {
 	// The first 8 different ones.
 	Lanes []*UndecidedHalf_Lane `protobuf:"bytes,7,rep,name=lanes,proto3" json:"lanes,omitempty"`
 	// Check-backs that were sent since the partition was last loaded.
-	Checks        uint32 `protobuf:"varint,8,opt,name=checks,proto3" json:"checks,omitempty"`
-	InDoubt       bool   `protobuf:"varint,9,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Checks  uint32 `protobuf:"varint,8,opt,name=checks,proto3" json:"checks,omitempty"`
+	InDoubt bool   `protobuf:"varint,9,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// It was prepared before its store was restored or imported.
+	Restored      bool `protobuf:"varint,10,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1113,6 +1115,13 @@ func (x *UndecidedHalf) GetChecks() uint32 {
 func (x *UndecidedHalf) GetInDoubt() bool {
 	if x != nil {
 		return x.InDoubt
+	}
+	return false
+}
+
+func (x *UndecidedHalf) GetRestored() bool {
+	if x != nil {
+		return x.Restored
 	}
 	return false
 }
@@ -1479,7 +1488,7 @@ const file_lanemq_v1_trace_proto_rawDesc = "" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12!\n" +
 	"\tcommitted\x18\x03 \x01(\bH\x00R\tcommitted\x88\x01\x01B\f\n" +
 	"\n" +
-	"_committed\"\xea\x02\n" +
+	"_committed\"\x86\x03\n" +
 	"\rUndecidedHalf\x12&\n" +
 	"\x05place\x18\x01 \x01(\v2\x10.lanemq.v1.PlaceR\x05place\x12\x15\n" +
 	"\x06age_ms\x18\x02 \x01(\x04R\x05ageMs\x12 \n" +
@@ -1489,7 +1498,9 @@ const file_lanemq_v1_trace_proto_rawDesc = "" +
 	"\bmessages\x18\x06 \x01(\rR\bmessages\x123\n" +
 	"\x05lanes\x18\a \x03(\v2\x1d.lanemq.v1.UndecidedHalf.LaneR\x05lanes\x12\x16\n" +
 	"\x06checks\x18\b \x01(\rR\x06checks\x12\x19\n" +
-	"\bin_doubt\x18\t \x01(\bR\ainDoubt\x1a1\n" +
+	"\bin_doubt\x18\t \x01(\bR\ainDoubt\x12\x1a\n" +
+	"\brestored\x18\n" +
+	" \x01(\bR\brestored\x1a1\n" +
 	"\x04Lane\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x17\n" +
 	"\asub_key\x18\x02 \x01(\tR\x06subKey\"\x91\x01\n" +

@@ -85,6 +85,63 @@ func (Loan_End) EnumDescriptor() ([]byte, []int) {
 	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{15, 0}
 }
 
+type Confirm_Cause int32
+
+const (
+	// A consumer has handled them.
+	Confirm_CAUSE_UNSPECIFIED Confirm_Cause = 0
+	Confirm_CAUSE_EXPIRED     Confirm_Cause = 1
+	Confirm_CAUSE_FILTERED    Confirm_Cause = 2
+	Confirm_CAUSE_DROPPED     Confirm_Cause = 3
+	// They go on as copies.
+	Confirm_CAUSE_REJOINED Confirm_Cause = 4
+)
+
+// Enum value maps for Confirm_Cause.
+var (
+	Confirm_Cause_name = map[int32]string{
+		0: "CAUSE_UNSPECIFIED",
+		1: "CAUSE_EXPIRED",
+		2: "CAUSE_FILTERED",
+		3: "CAUSE_DROPPED",
+		4: "CAUSE_REJOINED",
+	}
+	Confirm_Cause_value = map[string]int32{
+		"CAUSE_UNSPECIFIED": 0,
+		"CAUSE_EXPIRED":     1,
+		"CAUSE_FILTERED":    2,
+		"CAUSE_DROPPED":     3,
+		"CAUSE_REJOINED":    4,
+	}
+)
+
+func (x Confirm_Cause) Enum() *Confirm_Cause {
+	p := new(Confirm_Cause)
+	*p = x
+	return p
+}
+
+func (x Confirm_Cause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Confirm_Cause) Descriptor() protoreflect.EnumDescriptor {
+	return file_lanemq_journal_v1_journal_proto_enumTypes[1].Descriptor()
+}
+
+func (Confirm_Cause) Type() protoreflect.EnumType {
+	return &file_lanemq_journal_v1_journal_proto_enumTypes[1]
+}
+
+func (x Confirm_Cause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Confirm_Cause.Descriptor instead.
+func (Confirm_Cause) EnumDescriptor() ([]byte, []int) {
+	return file_lanemq_journal_v1_journal_proto_rawDescGZIP(), []int{16, 0}
+}
+
 type Failure_State int32
 
 const (
@@ -123,11 +180,11 @@ func (x Failure_State) String() string {
 }
 
 func (Failure_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_lanemq_journal_v1_journal_proto_enumTypes[1].Descriptor()
+	return file_lanemq_journal_v1_journal_proto_enumTypes[2].Descriptor()
 }
 
 func (Failure_State) Type() protoreflect.EnumType {
-	return &file_lanemq_journal_v1_journal_proto_enumTypes[1]
+	return &file_lanemq_journal_v1_journal_proto_enumTypes[2]
 }
 
 func (x Failure_State) Number() protoreflect.EnumNumber {
@@ -483,9 +540,12 @@ type Append struct {
 	Count    uint32    `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	Halves   []*Half   `protobuf:"bytes,3,rep,name=halves,proto3" json:"halves,omitempty"`
 	// Which of the messages are delayed, and until when.
-	Delayed       []uint32 `protobuf:"varint,4,rep,packed,name=delayed,proto3" json:"delayed,omitempty"`
-	Due           []int64  `protobuf:"varint,5,rep,packed,name=due,proto3" json:"due,omitempty"`
-	OnlyGroup     uint32   `protobuf:"varint,6,opt,name=only_group,json=onlyGroup,proto3" json:"only_group,omitempty"`
+	Delayed   []uint32 `protobuf:"varint,4,rep,packed,name=delayed,proto3" json:"delayed,omitempty"`
+	Due       []int64  `protobuf:"varint,5,rep,packed,name=due,proto3" json:"due,omitempty"`
+	OnlyGroup uint32   `protobuf:"varint,6,opt,name=only_group,json=onlyGroup,proto3" json:"only_group,omitempty"`
+	// Without a producer: the offset that each message leaves, and the first that they take.
+	Origins       []uint64 `protobuf:"varint,7,rep,packed,name=origins,proto3" json:"origins,omitempty"`
+	FirstOffset   uint64   `protobuf:"varint,8,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -558,6 +618,20 @@ func (x *Append) GetDue() []int64 {
 func (x *Append) GetOnlyGroup() uint32 {
 	if x != nil {
 		return x.OnlyGroup
+	}
+	return 0
+}
+
+func (x *Append) GetOrigins() []uint64 {
+	if x != nil {
+		return x.Origins
+	}
+	return nil
+}
+
+func (x *Append) GetFirstOffset() uint64 {
+	if x != nil {
+		return x.FirstOffset
 	}
 	return 0
 }
@@ -709,7 +783,9 @@ type Half struct {
 	// Its store's history when it was prepared. In any other it is a restored half.
 	History uint64 `protobuf:"fixed64,8,opt,name=history,proto3" json:"history,omitempty"`
 	// The user who prepared it, if the broker authenticated.
-	Owner         string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	// When it was prepared.
+	Time          int64 `protobuf:"varint,10,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -805,6 +881,13 @@ func (x *Half) GetOwner() string {
 		return x.Owner
 	}
 	return ""
+}
+
+func (x *Half) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
 }
 
 // Retained names a key's retained message.
@@ -1057,6 +1140,7 @@ type Decision struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   []byte                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Commit        bool                   `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	Decider       wire.Decider           `protobuf:"varint,3,opt,name=decider,proto3,enum=lanemq.v1.Decider" json:"decider,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1103,6 +1187,13 @@ func (x *Decision) GetCommit() bool {
 		return x.Commit
 	}
 	return false
+}
+
+func (x *Decision) GetDecider() wire.Decider {
+	if x != nil {
+		return x.Decider
+	}
+	return wire.Decider(0)
 }
 
 // Group is all of a group's settings. The ID 0 stands for the delayed messages.
@@ -1240,7 +1331,9 @@ type PutGroup struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group *Group                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// With a new incarnation: the first offset that it owes.
-	From          uint64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	From uint64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	// For a seek: the next offset at that time.
+	SeekEnd       uint64 `protobuf:"varint,3,opt,name=seek_end,json=seekEnd,proto3" json:"seek_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1285,6 +1378,13 @@ func (x *PutGroup) GetGroup() *Group {
 func (x *PutGroup) GetFrom() uint64 {
 	if x != nil {
 		return x.From
+	}
+	return 0
+}
+
+func (x *PutGroup) GetSeekEnd() uint64 {
+	if x != nil {
+		return x.SeekEnd
 	}
 	return 0
 }
@@ -1542,7 +1642,8 @@ type Confirm struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
 	// Each offset less the one before it; the first less zero.
-	OffsetDeltas  []int64 `protobuf:"zigzag64,2,rep,packed,name=offset_deltas,json=offsetDeltas,proto3" json:"offset_deltas,omitempty"`
+	OffsetDeltas  []int64       `protobuf:"zigzag64,2,rep,packed,name=offset_deltas,json=offsetDeltas,proto3" json:"offset_deltas,omitempty"`
+	Cause         Confirm_Cause `protobuf:"varint,3,opt,name=cause,proto3,enum=lanemq.journal.v1.Confirm_Cause" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1591,6 +1692,13 @@ func (x *Confirm) GetOffsetDeltas() []int64 {
 	return nil
 }
 
+func (x *Confirm) GetCause() Confirm_Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return Confirm_CAUSE_UNSPECIFIED
+}
+
 // Failure is a message's latest failed attempt in one group.
 type Failure struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1605,7 +1713,9 @@ type Failure struct {
 	// The attempts from before an operator's retry, which the limit leaves out.
 	Forgiven uint32 `protobuf:"varint,9,opt,name=forgiven,proto3" json:"forgiven,omitempty"`
 	// The attempt ended with its consumer.
-	Lost          bool `protobuf:"varint,10,opt,name=lost,proto3" json:"lost,omitempty"`
+	Lost bool `protobuf:"varint,10,opt,name=lost,proto3" json:"lost,omitempty"`
+	// An operator has made it dead.
+	Skipped       bool `protobuf:"varint,11,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1706,6 +1816,13 @@ func (x *Failure) GetForgiven() uint32 {
 func (x *Failure) GetLost() bool {
 	if x != nil {
 		return x.Lost
+	}
+	return false
+}
+
+func (x *Failure) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
 	}
 	return false
 }
@@ -2131,7 +2248,11 @@ type Segment struct {
 	// A bit for each message that is delayed, or is for one group. May be short.
 	Hidden []uint64 `protobuf:"fixed64,9,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
 	// The size of all of its messages, deleted ones too.
-	MessageBytes  uint64 `protobuf:"varint,10,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
+	MessageBytes uint64 `protobuf:"varint,10,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
+	FirstTime    int64  `protobuf:"varint,11,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
+	// The earlier segments whose messages its records tell of, unless that may be any.
+	Mentions      []uint64 `protobuf:"varint,12,rep,packed,name=mentions,proto3" json:"mentions,omitempty"`
+	MentionsAny   bool     `protobuf:"varint,13,opt,name=mentions_any,json=mentionsAny,proto3" json:"mentions_any,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2234,6 +2355,27 @@ func (x *Segment) GetMessageBytes() uint64 {
 		return x.MessageBytes
 	}
 	return 0
+}
+
+func (x *Segment) GetFirstTime() int64 {
+	if x != nil {
+		return x.FirstTime
+	}
+	return 0
+}
+
+func (x *Segment) GetMentions() []uint64 {
+	if x != nil {
+		return x.Mentions
+	}
+	return nil
+}
+
+func (x *Segment) GetMentionsAny() bool {
+	if x != nil {
+		return x.MentionsAny
+	}
+	return false
 }
 
 // Unconfirmed has a bit for each message of a segment that a group still owes.
@@ -2556,7 +2698,7 @@ var File_lanemq_journal_v1_journal_proto protoreflect.FileDescriptor
 
 const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\x1a\x15lanemq/v1/group.proto\x1a\x16lanemq/v1/record.proto\">\n" +
+	"\x1flanemq/journal/v1/journal.proto\x12\x11lanemq.journal.v1\x1a\x16lanemq/v1/broker.proto\x1a\x15lanemq/v1/group.proto\x1a\x16lanemq/v1/record.proto\x1a\x15lanemq/v1/trace.proto\">\n" +
 	"\aRecords\x123\n" +
 	"\arecords\x18\x01 \x03(\v2\x19.lanemq.journal.v1.RecordR\arecords\"\xa9\x06\n" +
 	"\x06Record\x123\n" +
@@ -2577,7 +2719,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x05tally\x18\r \x01(\v2\x18.lanemq.journal.v1.TallyH\x00R\x05tally\x12-\n" +
 	"\x04swap\x18\x0e \x01(\v2\x17.lanemq.journal.v1.SwapH\x00R\x04swap\x12-\n" +
 	"\x04loan\x18\x0f \x01(\v2\x17.lanemq.journal.v1.LoanH\x00R\x04loanB\x06\n" +
-	"\x04kind\"\xd3\x01\n" +
+	"\x04kind\"\x90\x02\n" +
 	"\x06Append\x127\n" +
 	"\bproducer\x18\x01 \x01(\v2\x1b.lanemq.journal.v1.ProducerR\bproducer\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12/\n" +
@@ -2585,7 +2727,9 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\adelayed\x18\x04 \x03(\rR\adelayed\x12\x10\n" +
 	"\x03due\x18\x05 \x03(\x03R\x03due\x12\x1d\n" +
 	"\n" +
-	"only_group\x18\x06 \x01(\rR\tonlyGroup\"\xc5\x01\n" +
+	"only_group\x18\x06 \x01(\rR\tonlyGroup\x12\x18\n" +
+	"\aorigins\x18\a \x03(\x04R\aorigins\x12!\n" +
+	"\ffirst_offset\x18\b \x01(\x04R\vfirstOffset\"\xc5\x01\n" +
 	"\bProducer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12!\n" +
@@ -2596,7 +2740,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"duplicates\x12\x1c\n" +
 	"\toriginals\x18\x06 \x03(\x04R\toriginals\"$\n" +
 	"\bRemember\x12\x18\n" +
-	"\aentries\x18\x01 \x01(\fR\aentries\"\xc0\x02\n" +
+	"\aentries\x18\x01 \x01(\fR\aentries\"\xd4\x02\n" +
 	"\x04Half\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12%\n" +
 	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12\x1a\n" +
@@ -2606,7 +2750,9 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\aentries\x18\x06 \x01(\fR\aentries\x127\n" +
 	"\bretained\x18\a \x03(\v2\x1b.lanemq.journal.v1.RetainedR\bretained\x12\x18\n" +
 	"\ahistory\x18\b \x01(\x06R\ahistory\x12\x14\n" +
-	"\x05owner\x18\t \x01(\tR\x05owner\"J\n" +
+	"\x05owner\x18\t \x01(\tR\x05owner\x12\x12\n" +
+	"\x04time\x18\n" +
+	" \x01(\x03R\x04time\"J\n" +
 	"\bRetained\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
@@ -2622,10 +2768,11 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\"1\n" +
 	"\x04Lane\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x17\n" +
-	"\asub_key\x18\x02 \x01(\tR\x06subKey\"D\n" +
+	"\asub_key\x18\x02 \x01(\tR\x06subKey\"r\n" +
 	"\bDecision\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\fR\vtransaction\x12\x16\n" +
-	"\x06commit\x18\x02 \x01(\bR\x06commit\"\xc7\x02\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\x12,\n" +
+	"\adecider\x18\x03 \x01(\x0e2\x12.lanemq.v1.DeciderR\adecider\"\xc7\x02\n" +
 	"\x05Group\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
@@ -2639,10 +2786,11 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x0fretained_before\x18\n" +
 	" \x01(\x04R\x0eretainedBefore\x12\x1d\n" +
 	"\n" +
-	"idle_since\x18\v \x01(\x03R\tidleSince\"N\n" +
+	"idle_since\x18\v \x01(\x03R\tidleSince\"i\n" +
 	"\bPutGroup\x12.\n" +
 	"\x05group\x18\x01 \x01(\v2\x18.lanemq.journal.v1.GroupR\x05group\x12\x12\n" +
-	"\x04from\x18\x02 \x01(\x04R\x04from\"3\n" +
+	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x19\n" +
+	"\bseek_end\x18\x03 \x01(\x04R\aseekEnd\"3\n" +
 	"\tPausedKey\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\"q\n" +
@@ -2672,10 +2820,17 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"END_NACKED\x10\x02\x12\x10\n" +
 	"\fEND_RELEASED\x10\x03\x12\x11\n" +
 	"\rEND_TIMED_OUT\x10\x04\x12\f\n" +
-	"\bEND_VOID\x10\x05\"D\n" +
+	"\bEND_VOID\x10\x05\"\xea\x01\n" +
 	"\aConfirm\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12#\n" +
-	"\roffset_deltas\x18\x02 \x03(\x12R\foffsetDeltas\"\x81\x03\n" +
+	"\roffset_deltas\x18\x02 \x03(\x12R\foffsetDeltas\x126\n" +
+	"\x05cause\x18\x03 \x01(\x0e2 .lanemq.journal.v1.Confirm.CauseR\x05cause\"l\n" +
+	"\x05Cause\x12\x15\n" +
+	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rCAUSE_EXPIRED\x10\x01\x12\x12\n" +
+	"\x0eCAUSE_FILTERED\x10\x02\x12\x11\n" +
+	"\rCAUSE_DROPPED\x10\x03\x12\x12\n" +
+	"\x0eCAUSE_REJOINED\x10\x04\"\x9b\x03\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12+\n" +
@@ -2687,7 +2842,8 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\x04time\x18\b \x01(\x03R\x04time\x12\x1a\n" +
 	"\bforgiven\x18\t \x01(\rR\bforgiven\x12\x12\n" +
 	"\x04lost\x18\n" +
-	" \x01(\bR\x04lost\"R\n" +
+	" \x01(\bR\x04lost\x12\x18\n" +
+	"\askipped\x18\v \x01(\bR\askipped\"R\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2725,7 +2881,7 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\vincarnation\x18\x06 \x01(\rR\vincarnation\x12.\n" +
 	"\x05tally\x18\a \x01(\v2\x18.lanemq.journal.v1.TallyR\x05tally\x12\x1a\n" +
 	"\brejoined\x18\b \x01(\x04R\brejoined\x12%\n" +
-	"\x0erecord_version\x18\t \x01(\x04R\rrecordVersion\"\x95\x02\n" +
+	"\x0erecord_version\x18\t \x01(\x04R\rrecordVersion\"\xf3\x02\n" +
 	"\aSegment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\x12\x14\n" +
@@ -2737,7 +2893,11 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\adeleted\x18\b \x03(\x06R\adeleted\x12\x16\n" +
 	"\x06hidden\x18\t \x03(\x06R\x06hidden\x12#\n" +
 	"\rmessage_bytes\x18\n" +
-	" \x01(\x04R\fmessageBytes\"Q\n" +
+	" \x01(\x04R\fmessageBytes\x12\x1d\n" +
+	"\n" +
+	"first_time\x18\v \x01(\x03R\tfirstTime\x12\x1a\n" +
+	"\bmentions\x18\f \x03(\x04R\bmentions\x12!\n" +
+	"\fmentions_any\x18\r \x01(\bR\vmentionsAny\"Q\n" +
 	"\vUnconfirmed\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x18\n" +
 	"\asegment\x18\x02 \x01(\x04R\asegment\x12\x12\n" +
@@ -2774,93 +2934,97 @@ func file_lanemq_journal_v1_journal_proto_rawDescGZIP() []byte {
 	return file_lanemq_journal_v1_journal_proto_rawDescData
 }
 
-var file_lanemq_journal_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_lanemq_journal_v1_journal_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_lanemq_journal_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_lanemq_journal_v1_journal_proto_goTypes = []any{
 	(Loan_End)(0),            // 0: lanemq.journal.v1.Loan.End
-	(Failure_State)(0),       // 1: lanemq.journal.v1.Failure.State
-	(*Records)(nil),          // 2: lanemq.journal.v1.Records
-	(*Record)(nil),           // 3: lanemq.journal.v1.Record
-	(*Append)(nil),           // 4: lanemq.journal.v1.Append
-	(*Producer)(nil),         // 5: lanemq.journal.v1.Producer
-	(*Remember)(nil),         // 6: lanemq.journal.v1.Remember
-	(*Half)(nil),             // 7: lanemq.journal.v1.Half
-	(*Retained)(nil),         // 8: lanemq.journal.v1.Retained
-	(*Tally)(nil),            // 9: lanemq.journal.v1.Tally
-	(*Swap)(nil),             // 10: lanemq.journal.v1.Swap
-	(*Lane)(nil),             // 11: lanemq.journal.v1.Lane
-	(*Decision)(nil),         // 12: lanemq.journal.v1.Decision
-	(*Group)(nil),            // 13: lanemq.journal.v1.Group
-	(*PutGroup)(nil),         // 14: lanemq.journal.v1.PutGroup
-	(*PausedKey)(nil),        // 15: lanemq.journal.v1.PausedKey
-	(*Member)(nil),           // 16: lanemq.journal.v1.Member
-	(*Loan)(nil),             // 17: lanemq.journal.v1.Loan
-	(*Confirm)(nil),          // 18: lanemq.journal.v1.Confirm
-	(*Failure)(nil),          // 19: lanemq.journal.v1.Failure
-	(*Chunk)(nil),            // 20: lanemq.journal.v1.Chunk
-	(*Head)(nil),             // 21: lanemq.journal.v1.Head
-	(*Segment)(nil),          // 22: lanemq.journal.v1.Segment
-	(*Unconfirmed)(nil),      // 23: lanemq.journal.v1.Unconfirmed
-	(*Decisions)(nil),        // 24: lanemq.journal.v1.Decisions
-	(*DedupLog)(nil),         // 25: lanemq.journal.v1.DedupLog
-	(*DedupStep)(nil),        // 26: lanemq.journal.v1.DedupStep
-	(*DedupPage)(nil),        // 27: lanemq.journal.v1.DedupPage
-	(*wire.Refusal)(nil),     // 28: lanemq.v1.Refusal
-	(*wire.Record)(nil),      // 29: lanemq.v1.Record
-	(*wire.GroupConfig)(nil), // 30: lanemq.v1.GroupConfig
+	(Confirm_Cause)(0),       // 1: lanemq.journal.v1.Confirm.Cause
+	(Failure_State)(0),       // 2: lanemq.journal.v1.Failure.State
+	(*Records)(nil),          // 3: lanemq.journal.v1.Records
+	(*Record)(nil),           // 4: lanemq.journal.v1.Record
+	(*Append)(nil),           // 5: lanemq.journal.v1.Append
+	(*Producer)(nil),         // 6: lanemq.journal.v1.Producer
+	(*Remember)(nil),         // 7: lanemq.journal.v1.Remember
+	(*Half)(nil),             // 8: lanemq.journal.v1.Half
+	(*Retained)(nil),         // 9: lanemq.journal.v1.Retained
+	(*Tally)(nil),            // 10: lanemq.journal.v1.Tally
+	(*Swap)(nil),             // 11: lanemq.journal.v1.Swap
+	(*Lane)(nil),             // 12: lanemq.journal.v1.Lane
+	(*Decision)(nil),         // 13: lanemq.journal.v1.Decision
+	(*Group)(nil),            // 14: lanemq.journal.v1.Group
+	(*PutGroup)(nil),         // 15: lanemq.journal.v1.PutGroup
+	(*PausedKey)(nil),        // 16: lanemq.journal.v1.PausedKey
+	(*Member)(nil),           // 17: lanemq.journal.v1.Member
+	(*Loan)(nil),             // 18: lanemq.journal.v1.Loan
+	(*Confirm)(nil),          // 19: lanemq.journal.v1.Confirm
+	(*Failure)(nil),          // 20: lanemq.journal.v1.Failure
+	(*Chunk)(nil),            // 21: lanemq.journal.v1.Chunk
+	(*Head)(nil),             // 22: lanemq.journal.v1.Head
+	(*Segment)(nil),          // 23: lanemq.journal.v1.Segment
+	(*Unconfirmed)(nil),      // 24: lanemq.journal.v1.Unconfirmed
+	(*Decisions)(nil),        // 25: lanemq.journal.v1.Decisions
+	(*DedupLog)(nil),         // 26: lanemq.journal.v1.DedupLog
+	(*DedupStep)(nil),        // 27: lanemq.journal.v1.DedupStep
+	(*DedupPage)(nil),        // 28: lanemq.journal.v1.DedupPage
+	(*wire.Refusal)(nil),     // 29: lanemq.v1.Refusal
+	(*wire.Record)(nil),      // 30: lanemq.v1.Record
+	(wire.Decider)(0),        // 31: lanemq.v1.Decider
+	(*wire.GroupConfig)(nil), // 32: lanemq.v1.GroupConfig
 }
 var file_lanemq_journal_v1_journal_proto_depIdxs = []int32{
-	3,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
-	4,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
-	12, // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
-	14, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
-	16, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
-	16, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
-	18, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
-	19, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
-	6,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
-	15, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
-	15, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
-	8,  // 11: lanemq.journal.v1.Record.retain:type_name -> lanemq.journal.v1.Retained
-	9,  // 12: lanemq.journal.v1.Record.tally:type_name -> lanemq.journal.v1.Tally
-	10, // 13: lanemq.journal.v1.Record.swap:type_name -> lanemq.journal.v1.Swap
-	17, // 14: lanemq.journal.v1.Record.loan:type_name -> lanemq.journal.v1.Loan
-	5,  // 15: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
-	7,  // 16: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
-	28, // 17: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
-	11, // 18: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
-	8,  // 19: lanemq.journal.v1.Half.retained:type_name -> lanemq.journal.v1.Retained
-	29, // 20: lanemq.journal.v1.Swap.record:type_name -> lanemq.v1.Record
-	30, // 21: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
-	13, // 22: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
-	11, // 23: lanemq.journal.v1.Loan.lane:type_name -> lanemq.journal.v1.Lane
-	0,  // 24: lanemq.journal.v1.Loan.end:type_name -> lanemq.journal.v1.Loan.End
-	11, // 25: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
-	1,  // 26: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
-	21, // 27: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
-	22, // 28: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
-	13, // 29: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
-	23, // 30: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
-	16, // 31: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
-	19, // 32: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
-	5,  // 33: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
-	7,  // 34: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
-	24, // 35: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
-	25, // 36: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
-	27, // 37: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
-	15, // 38: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
-	8,  // 39: lanemq.journal.v1.Chunk.retained:type_name -> lanemq.journal.v1.Retained
-	10, // 40: lanemq.journal.v1.Chunk.swap:type_name -> lanemq.journal.v1.Swap
-	17, // 41: lanemq.journal.v1.Chunk.loan:type_name -> lanemq.journal.v1.Loan
-	9,  // 42: lanemq.journal.v1.Head.tally:type_name -> lanemq.journal.v1.Tally
-	12, // 43: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
-	26, // 44: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
-	27, // 45: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	4,  // 0: lanemq.journal.v1.Records.records:type_name -> lanemq.journal.v1.Record
+	5,  // 1: lanemq.journal.v1.Record.append:type_name -> lanemq.journal.v1.Append
+	13, // 2: lanemq.journal.v1.Record.decide:type_name -> lanemq.journal.v1.Decision
+	15, // 3: lanemq.journal.v1.Record.put_group:type_name -> lanemq.journal.v1.PutGroup
+	17, // 4: lanemq.journal.v1.Record.join:type_name -> lanemq.journal.v1.Member
+	17, // 5: lanemq.journal.v1.Record.leave:type_name -> lanemq.journal.v1.Member
+	19, // 6: lanemq.journal.v1.Record.confirm:type_name -> lanemq.journal.v1.Confirm
+	20, // 7: lanemq.journal.v1.Record.fail:type_name -> lanemq.journal.v1.Failure
+	7,  // 8: lanemq.journal.v1.Record.remember:type_name -> lanemq.journal.v1.Remember
+	16, // 9: lanemq.journal.v1.Record.pause_key:type_name -> lanemq.journal.v1.PausedKey
+	16, // 10: lanemq.journal.v1.Record.resume_key:type_name -> lanemq.journal.v1.PausedKey
+	9,  // 11: lanemq.journal.v1.Record.retain:type_name -> lanemq.journal.v1.Retained
+	10, // 12: lanemq.journal.v1.Record.tally:type_name -> lanemq.journal.v1.Tally
+	11, // 13: lanemq.journal.v1.Record.swap:type_name -> lanemq.journal.v1.Swap
+	18, // 14: lanemq.journal.v1.Record.loan:type_name -> lanemq.journal.v1.Loan
+	6,  // 15: lanemq.journal.v1.Append.producer:type_name -> lanemq.journal.v1.Producer
+	8,  // 16: lanemq.journal.v1.Append.halves:type_name -> lanemq.journal.v1.Half
+	29, // 17: lanemq.journal.v1.Producer.refused:type_name -> lanemq.v1.Refusal
+	12, // 18: lanemq.journal.v1.Half.lanes:type_name -> lanemq.journal.v1.Lane
+	9,  // 19: lanemq.journal.v1.Half.retained:type_name -> lanemq.journal.v1.Retained
+	30, // 20: lanemq.journal.v1.Swap.record:type_name -> lanemq.v1.Record
+	31, // 21: lanemq.journal.v1.Decision.decider:type_name -> lanemq.v1.Decider
+	32, // 22: lanemq.journal.v1.Group.config:type_name -> lanemq.v1.GroupConfig
+	14, // 23: lanemq.journal.v1.PutGroup.group:type_name -> lanemq.journal.v1.Group
+	12, // 24: lanemq.journal.v1.Loan.lane:type_name -> lanemq.journal.v1.Lane
+	0,  // 25: lanemq.journal.v1.Loan.end:type_name -> lanemq.journal.v1.Loan.End
+	1,  // 26: lanemq.journal.v1.Confirm.cause:type_name -> lanemq.journal.v1.Confirm.Cause
+	12, // 27: lanemq.journal.v1.Failure.lane:type_name -> lanemq.journal.v1.Lane
+	2,  // 28: lanemq.journal.v1.Failure.state:type_name -> lanemq.journal.v1.Failure.State
+	22, // 29: lanemq.journal.v1.Chunk.head:type_name -> lanemq.journal.v1.Head
+	23, // 30: lanemq.journal.v1.Chunk.segment:type_name -> lanemq.journal.v1.Segment
+	14, // 31: lanemq.journal.v1.Chunk.group:type_name -> lanemq.journal.v1.Group
+	24, // 32: lanemq.journal.v1.Chunk.unconfirmed:type_name -> lanemq.journal.v1.Unconfirmed
+	17, // 33: lanemq.journal.v1.Chunk.member:type_name -> lanemq.journal.v1.Member
+	20, // 34: lanemq.journal.v1.Chunk.failure:type_name -> lanemq.journal.v1.Failure
+	6,  // 35: lanemq.journal.v1.Chunk.producer:type_name -> lanemq.journal.v1.Producer
+	8,  // 36: lanemq.journal.v1.Chunk.half:type_name -> lanemq.journal.v1.Half
+	25, // 37: lanemq.journal.v1.Chunk.decisions:type_name -> lanemq.journal.v1.Decisions
+	26, // 38: lanemq.journal.v1.Chunk.dedup_log:type_name -> lanemq.journal.v1.DedupLog
+	28, // 39: lanemq.journal.v1.Chunk.dedup_page:type_name -> lanemq.journal.v1.DedupPage
+	16, // 40: lanemq.journal.v1.Chunk.paused_key:type_name -> lanemq.journal.v1.PausedKey
+	9,  // 41: lanemq.journal.v1.Chunk.retained:type_name -> lanemq.journal.v1.Retained
+	11, // 42: lanemq.journal.v1.Chunk.swap:type_name -> lanemq.journal.v1.Swap
+	18, // 43: lanemq.journal.v1.Chunk.loan:type_name -> lanemq.journal.v1.Loan
+	10, // 44: lanemq.journal.v1.Head.tally:type_name -> lanemq.journal.v1.Tally
+	13, // 45: lanemq.journal.v1.Decisions.decisions:type_name -> lanemq.journal.v1.Decision
+	27, // 46: lanemq.journal.v1.DedupLog.steps:type_name -> lanemq.journal.v1.DedupStep
+	28, // 47: lanemq.journal.v1.DedupLog.tail:type_name -> lanemq.journal.v1.DedupPage
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_journal_v1_journal_proto_init() }
@@ -2907,7 +3071,7 @@ func file_lanemq_journal_v1_journal_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_journal_v1_journal_proto_rawDesc), len(file_lanemq_journal_v1_journal_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -19,8 +19,8 @@ func sampleBatch() *Batch {
 
 func sampleIndex() *Index {
 	x := &Index{Batches: []BatchSize{{Count: 2, Bytes: 70}, {Count: 0, Bytes: 9}}}
-	x.Add(bytes.Repeat([]byte("k"), 1024), []byte("order"), 4<<20)
-	x.Add(nil, nil, 3)
+	x.Add([]byte("id"), bytes.Repeat([]byte("k"), 1024), []byte("order"), 4<<20)
+	x.Add(nil, nil, nil, 3)
 	return x
 }
 

@@ -114,6 +114,9 @@ func (a *admission) take(first int, messages [][]byte, prepare *wire.Prepare) *w
 		return err
 	}
 	original, duplicate, err := a.screen.check(first, a.p.views)
+	if err == nil && duplicate != nil {
+		a.p.duplicates++
+	}
 	switch answer := a.record.GetProducer(); {
 	case err != nil:
 		return err
@@ -277,7 +280,7 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	var retained []*journal.Retained
 	for i := range p.views {
 		view := &p.views[i]
-		index.Add(view.Key, view.SubKey, len(messages[i]))
+		index.Add(view.ID, view.Key, view.SubKey, len(messages[i]))
 		p.traffic.note(offset+uint64(i), view.Key)
 		var due int64
 		if view.Due != nil {
@@ -295,7 +298,7 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 	} else {
 		h = &journal.Half{
 			Transaction: prepare.GetTransaction(), ProducerGroup: prepare.GetProducerGroup(), Database: prepare.GetDatabase(),
-			FirstOffset: offset, Retained: retained, History: p.cfg.History, Owner: a.from.User,
+			FirstOffset: offset, Retained: retained, History: p.cfg.History, Owner: a.from.User, Time: p.now,
 		}
 		for i := range p.views {
 			h.Lanes = append(h.Lanes, &journal.Lane{Key: string(p.views[i].Key), SubKey: string(p.views[i].SubKey)})

@@ -37,6 +37,7 @@ func (p *Partition) apply(r *journal.Record) error {
 	case *journal.Record_Loan:
 		return p.inGroup(r.Loan.GetGroup(), func(g *group) { p.putLoan(g, r.Loan) })
 	case *journal.Record_Fail:
+		p.mention(p.segmentOf(r.Fail.GetOffset()))
 		return p.inGroup(r.Fail.GetGroup(), func(g *group) { p.putFailure(g, r.Fail) })
 	case *journal.Record_Retain:
 		return p.putRetained(r.Retain)
@@ -147,6 +148,8 @@ func (p *Partition) applyDecision(d *journal.Decision) error {
 		return journal.Corruptf("transaction %s is decided and was never prepared", id)
 	}
 	delete(p.halves, id)
+	p.byAge.Delete(h)
+	p.mention(p.segmentOf(h.GetFirstOffset()))
 	p.checkpoint.drop(halfKey(id))
 	p.decisions.add(d)
 	for e := range journal.Entries(h.GetEntries()) {

@@ -68,8 +68,11 @@ func (g *group) selected(command *wire.Resolve) ([]uint64, *wire.Error) {
 		return nil, invalidf("%d is no action that this broker knows", action)
 	}
 	onDead := action == wire.Resolve_ACTION_REDRIVE || action == wire.Resolve_ACTION_DROP
+	// Whoever skips all means what is stuck, not what has just failed once and may yet succeed.
+	onlyHeld := action == wire.Resolve_ACTION_SKIP && command.Key == nil && command.SubKey == nil && len(command.GetOffsets()) == 0
 	return g.selectFailures(command.GetOffsets(), func(f *failure) bool {
 		return f.isDead() == onDead && f.GetState() != journal.Failure_STATE_REDRIVEN &&
+			(!onlyHeld || f.GetState() == journal.Failure_STATE_HELD) &&
 			(command.Key == nil || command.GetKey() == f.GetLane().GetKey()) &&
 			(command.SubKey == nil || command.GetSubKey() == f.GetLane().GetSubKey())
 	}), nil
@@ -91,7 +94,7 @@ func (p *Partition) resolve(g *group, command *wire.Resolve) (uint64, *wire.Erro
 			p.changeFailure(g, g.failed[offset], func(f *journal.Failure) { f.State = journal.Failure_STATE_REDRIVEN })
 		}
 	case wire.Resolve_ACTION_DROP:
-		p.confirm(g, offsets)
+		p.confirmAs(journal.Confirm_CAUSE_DROPPED, g, offsets)
 		p.changeGroup(g, func(record *journal.Group) { record.Dropped += uint64(len(offsets)) })
 	}
 	return uint64(len(offsets)), nil
@@ -113,7 +116,7 @@ func (p *Partition) unblock(g *group, offsets []uint64, skip bool) (n uint64, _ 
 		n++
 		p.changeFailure(g, f, func(f *journal.Failure) {
 			if skip {
-				f.State, f.RetryAt, f.Time = journal.Failure_STATE_DEAD, 0, p.now
+				f.State, f.RetryAt, f.Time, f.Skipped = journal.Failure_STATE_DEAD, 0, p.now, true
 			} else {
 				f.State, f.RetryAt, f.Forgiven = journal.Failure_STATE_UNSPECIFIED, p.now, f.GetAttempt()
 			}
@@ -140,8 +143,8 @@ func (p *Partition) fetchRedriven(g *group) *Fetch {
 		for i, offset := range f.Offsets[:len(messages)] {
 			// A seek or a deletion may have come between.
 			if waits(offset) {
-				p.confirm(g, f.Offsets[i:i+1])
-				p.rejoin(messages[i:i+1], g.GetId())
+				p.confirmAs(journal.Confirm_CAUSE_REJOINED, g, f.Offsets[i:i+1])
+				p.rejoin(messages[i:i+1], f.Offsets[i:], g.GetId())
 			}
 		}
 	}

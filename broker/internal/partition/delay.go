@@ -78,8 +78,8 @@ func (p *Partition) fetchDue() *Fetch {
 		d.heap = append(delayHeap(nil), d.heap...)
 	}
 	f.use = func(messages [][]byte) {
-		p.rejoin(messages, 0)
-		p.confirm(d.group, f.Offsets[:len(messages)])
+		p.rejoin(messages, f.Offsets, 0)
+		p.confirmAs(journal.Confirm_CAUSE_REJOINED, d.group, f.Offsets[:len(messages)])
 		for _, m := range due[len(messages):] {
 			d.add(m, false)
 		}
@@ -87,18 +87,19 @@ func (p *Partition) fetchDue() *Fetch {
 	return f
 }
 
-// rejoin appends stored messages again, for one group or, with 0, for all. They
-// were accepted before, so no limit refuses them now.
-func (p *Partition) rejoin(messages [][]byte, onlyGroup uint32) {
+// rejoin appends the messages at origins again, for one group or, with 0, for all.
+// They were accepted before, so no limit refuses them now.
+func (p *Partition) rejoin(messages [][]byte, origins []uint64, onlyGroup uint32) {
 	record := &journal.Append{OnlyGroup: onlyGroup}
 	var retained []*journal.Retained
 	for i, message := range messages {
 		view, _ := wire.ViewMessage(message) // its batch has passed its checksum
-		p.openSegment().index.Add(view.Key, view.SubKey, len(message))
+		p.openSegment().index.Add(view.ID, view.Key, view.SubKey, len(message))
 		if view.Retain && onlyGroup == 0 {
 			retained = append(retained, retainedAt(&view, p.nextOffset+uint64(record.GetCount())))
 		}
 		p.writes.open.AddMessages(messages[i : i+1])
+		record.Origins, record.FirstOffset = append(record.Origins, origins[i]), p.nextOffset
 		if record.Count++; i == len(messages)-1 || p.writes.open.MessageBytes() >= batchBytes {
 			p.recordAppend(record)
 			p.retain(retained)

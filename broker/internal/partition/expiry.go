@@ -189,7 +189,7 @@ func (p *Partition) dropExpired(g *group, run *ordering.Run) bool {
 
 func (p *Partition) confirmExpired(g *group, offsets []uint64) {
 	if len(offsets) > 0 {
-		p.confirm(g, offsets)
+		p.confirmAs(journal.Confirm_CAUSE_EXPIRED, g, offsets)
 		p.changeGroup(g, func(record *journal.Group) { record.Expired += uint64(len(offsets)) })
 		g.wakeOne()
 	}

@@ -109,6 +109,7 @@ func (p *Partition) fail(g *group, run *ordering.Run, nack *wire.Nack, lost bool
 	default:
 		record.RetryAt = p.now + int64(g.backoff().Delay(counted, p.cfg.Jitter()))
 	}
+	g.failedAttempts++
 	g.lanes.Fail(run)
 	p.recordFailure(g, record)
 }

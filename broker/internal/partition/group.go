@@ -44,6 +44,8 @@ type group struct {
 	// confirms are for the open batch. lastConfirm is the latest of them.
 	confirms    *journal.Confirm
 	lastConfirm uint64
+	// handled and failedAttempts count from the load.
+	handled, failedAttempts uint64
 
 	lanes *ordering.Scheduler
 	// fed is the offset up to which the lanes are complete, and waitsFor the
@@ -163,6 +165,9 @@ func (p *Partition) putGroup(record *journal.Group) (*group, error) {
 }
 
 func (p *Partition) applyPutGroup(put *journal.PutGroup) error {
+	if put.GetSeekEnd() > 0 {
+		p.openSegment().mentions = mentions{any: true}
+	}
 	moves := put.GetGroup().GetIncarnation() > p.groups.incarnation
 	g, err := p.putGroup(put.GetGroup())
 	if err == nil && moves {

@@ -20,6 +20,7 @@ const maxUndecided = 1_000_000
 type half struct {
 	*journal.Half
 	checks  int // how often it has fallen due
+	asked   int // and been sent to a checker
 	timer   *timer
 	waiting *list.Element
 }
@@ -50,6 +51,7 @@ func (p *Partition) checkOwner(from Sender, d *wire.Decision) *wire.Error {
 func (p *Partition) putHalf(record *journal.Half) {
 	id := storedID(record.GetTransaction())
 	p.halves[id] = &half{Half: record}
+	p.listByAge(p.halves[id])
 	for e := range journal.Entries(record.GetEntries()) {
 		p.dedup.reserved[e.ID] = true
 	}
@@ -61,7 +63,7 @@ func (p *Partition) putHalf(record *journal.Half) {
 // watchHalf holds h's messages back, and schedules its first check-back.
 func (p *Partition) watchHalf(h *half) {
 	for i := range h.GetLanes() {
-		p.undecided[h.GetFirstOffset()+uint64(i)] = struct{}{}
+		p.undecided[h.GetFirstOffset()+uint64(i)] = h.Half
 	}
 	p.countUndecided(h.Half, 1)
 	p.scheduleCheck(h, p.cfg.CheckAfter)
@@ -120,6 +122,7 @@ func (p *Partition) NextCheck(producerGroup string) *wire.CheckBackResponse {
 	}
 	h := due.Front().Value.(*half)
 	p.unlist(h)
+	h.asked++
 	first := h.GetLanes()[0]
 	return &wire.CheckBackResponse{
 		Transaction: h.GetTransaction(), Database: h.GetDatabase(), Key: first.GetKey(), SubKey: first.GetSubKey(),
@@ -136,7 +139,7 @@ func (p *Partition) Answer(transaction uuid.UUID, verdict wire.Verdict) {
 	switch {
 	case h == nil:
 	case verdict == wire.Verdict_VERDICT_COMMIT || verdict == wire.Verdict_VERDICT_ROLLBACK:
-		p.decideHalf(h, verdict == wire.Verdict_VERDICT_COMMIT)
+		p.decideHalf(h, verdict == wire.Verdict_VERDICT_COMMIT, wire.Decider_DECIDER_CHECK_BACK)
 	case h.timer == nil && h.waiting == nil:
 		policy := backoff.Policy{Min: p.cfg.CheckAfter, Max: p.cfg.MaxCheckInterval}
 		p.scheduleCheck(h, policy.Delay(h.checks, p.cfg.Jitter()))
@@ -144,7 +147,7 @@ func (p *Partition) Answer(transaction uuid.UUID, verdict wire.Verdict) {
 }
 
 // decide journals a decision once. A repeat succeeds, and the opposite fails.
-func (p *Partition) decide(d *wire.Decision) *wire.Error {
+func (p *Partition) decide(d *wire.Decision, by wire.Decider) *wire.Error {
 	id, err := toID("transaction", d.GetTransaction())
 	if err != nil {
 		return err
@@ -154,7 +157,7 @@ func (p *Partition) decide(d *wire.Decision) *wire.Error {
 		return invalidf("a decision must commit or roll back")
 	}
 	if h := p.halves[id]; h != nil {
-		p.decideHalf(h, commit)
+		p.decideHalf(h, commit, by)
 		return nil
 	}
 	switch committed, known := p.decisions.committed[id]; {
@@ -169,13 +172,13 @@ func (p *Partition) decide(d *wire.Decision) *wire.Error {
 	}
 }
 
-func (p *Partition) decideHalf(h *half, commit bool) {
+func (p *Partition) decideHalf(h *half, commit bool, by wire.Decider) {
 	p.timers.cancel(h.timer)
 	p.unlist(h)
 	if h.checks > 0 {
 		p.inDoubt--
 	}
-	p.record(&journal.Record{Kind: &journal.Record_Decide{Decide: &journal.Decision{Transaction: h.GetTransaction(), Commit: commit}}})
+	p.record(&journal.Record{Kind: &journal.Record_Decide{Decide: &journal.Decision{Transaction: h.GetTransaction(), Commit: commit, Decider: by}}})
 	if commit {
 		p.rememberHalf(h.Half)
 		p.retain(h.GetRetained())

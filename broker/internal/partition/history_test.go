@@ -199,6 +199,13 @@ func (h *history) checkReload(t *rapid.T) {
 	want, got := h.Status(), loaded.Status()
 	// Neither is known before the start: timers tell one, and the indexes the other.
 	want.InDoubt, want.UnconfirmedBytes = 0, got.GetUnconfirmedBytes()
+	// Nor are ages and lanes, and the counts begin again.
+	for _, status := range []*wire.PartitionStatus{want, got} {
+		status.OldestUndecidedMs, status.Duplicates = 0, 0
+		for _, g := range status.GetGroups() {
+			g.OldestMs, g.ReadyLanes, g.Confirmed, g.FailedAttempts = 0, 0, 0, 0
+		}
+	}
 	require.True(t, proto.Equal(want, got), "running: %v\nloaded: %v", want, got)
 	require.Equal(t, h.storedBytes(), want.GetJournalBytes())
 }

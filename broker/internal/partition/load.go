@@ -28,7 +28,7 @@ func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, er
 		groups:     groups{byName: map[string]*group{}},
 		delays:     delays{group: newGroup(&journal.Group{}), undecided: map[uint64]int64{}},
 		checkpoint: checkpoint{changed: map[string]func() *journal.Chunk{}, stored: map[string]uint64{}},
-		undecided:  map[uint64]struct{}{},
+		undecided:  map[uint64]*journal.Half{},
 		broadcasts: broadcasts{holding: map[*Subscriber]bool{}},
 		due:        map[string]*list.List{},
 	}
@@ -69,6 +69,7 @@ func (p *Partition) restore(chunk *journal.Chunk) error {
 			id: s.GetId(), first: s.GetFirstOffset(), count: int(s.GetCount()), bytes: s.GetBytes(),
 			lastSequence: s.GetLastSequence(), lastTime: s.GetLastTime(), gone: s.GetGone(), deleted: s.GetDeleted(),
 			hidden: s.GetHidden(), messageBytes: s.GetMessageBytes(),
+			firstTime: s.GetFirstTime(), mentions: mentions{s.GetMentions(), s.GetMentionsAny()},
 		})
 		p.bytes += s.GetBytes()
 	case *journal.Chunk_Group:
@@ -133,7 +134,7 @@ func (p *Partition) Replay(b *journal.Batch) error {
 		if refusal != nil {
 			return journal.Corruptf("message %d: %v", offset, refusal)
 		}
-		p.openSegment().index.Add(view.Key, view.SubKey, len(b.Message(offset)))
+		p.openSegment().index.Add(view.ID, view.Key, view.SubKey, len(b.Message(offset)))
 	}
 	excess := false
 	for _, r := range records {

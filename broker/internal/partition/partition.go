@@ -7,6 +7,7 @@ import (
 	"container/list"
 	"time"
 
+	"github.com/google/btree"
 	"github.com/google/uuid"
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
@@ -78,12 +79,16 @@ type Partition struct {
 	writes     writes
 	timers     timers
 	// undecided has the offsets of the halves whose decision is not yet durable.
-	undecided map[uint64]struct{}
+	undecided map[uint64]*journal.Half
 	// due has the halves to ask about, by producer group, and newlyDue the
 	// producer groups that the caller has not been told of.
 	due      map[string]*list.List
 	newlyDue []string
 	inDoubt  int
+	// byAge has the same as halves, oldest first. It is nil until there is one.
+	byAge *btree.BTreeG[*half]
+	// duplicates counts from the load.
+	duplicates uint64
 	// behind has the groups whose lanes wait for a segment's index, and
 	// untrimmed the segments whose retention does.
 	behind     []*group

@@ -71,7 +71,7 @@ func (p *Partition) Produce(from Sender, request *wire.ProduceRequest, lookup *L
 	for i, decision := range request.GetDecisions() {
 		err := p.checkOwner(from, decision)
 		if err == nil {
-			err = p.decide(decision)
+			err = p.decide(decision, wire.Decider_DECIDER_PRODUCER)
 		}
 		if err != nil {
 			response.RefusedDecisions = addRefusal(response.RefusedDecisions, i, 1, err)

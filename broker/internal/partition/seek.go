@@ -108,7 +108,11 @@ func (p *Partition) move(record *journal.Group, from uint64) *group {
 		record.SiftTo = p.nextOffset
 	}
 	p.recordConfirms()
-	p.record(&journal.Record{Kind: &journal.Record_PutGroup{PutGroup: &journal.PutGroup{Group: record, From: from}}})
+	put := &journal.PutGroup{Group: record, From: from}
+	if p.groups.byID(record.GetId()) != nil {
+		put.SeekEnd = p.nextOffset
+	}
+	p.record(&journal.Record{Kind: &journal.Record_PutGroup{PutGroup: put}})
 
 	g := p.groups.byID(record.GetId())
 	g.lanes, g.suspects, g.fed, g.waitsFor, g.sifted = ordering.New(), nil, 0, 0, 0

@@ -31,7 +31,9 @@ type segment struct {
 	// index is in memory until the segment is closed and durable, and later
 	// only while ProvideIndex runs.
 	index     *journal.Index
-	firstTime int64 // while open
+	firstTime int64
+	times     times
+	mentions  mentions
 	// owed has the groups' unconfirmed messages in it.
 	owed map[*group]*unconfirmed
 	// pinned has the messages that are retained.
@@ -101,7 +103,7 @@ func (p *Partition) saveSegment(s *segment) {
 		return &journal.Chunk{Kind: &journal.Chunk_Segment{Segment: &journal.Segment{
 			Id: s.id, FirstOffset: s.first, Count: uint32(s.count), Bytes: s.bytes,
 			LastSequence: s.lastSequence, LastTime: s.lastTime, Gone: s.gone, Deleted: s.deleted, Hidden: s.hidden,
-			MessageBytes: s.messageBytes,
+			MessageBytes: s.messageBytes, FirstTime: s.firstTime, Mentions: s.mentions.segments, MentionsAny: s.mentions.any,
 		}}}
 	})
 }
@@ -135,6 +137,7 @@ func (p *Partition) ProvideIndex(id uint64, index *journal.Index) error {
 		}
 		s.index = index
 		defer func() { s.index = nil }()
+		s.times = timesOf(index)
 		p.learnSizes(s, index)
 	}
 	behind := p.behind

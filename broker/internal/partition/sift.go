@@ -47,7 +47,7 @@ func (p *Partition) fetchUnsifted(g *group) *Fetch {
 		for i, message := range messages {
 			view, _ := wire.ViewMessage(message) // its batch has passed its checksum
 			if !g.filter.Match(&filter.Message{View: view}) {
-				p.confirm(g, f.Offsets[i:i+1])
+				p.confirmAs(journal.Confirm_CAUSE_FILTERED, g, f.Offsets[i:i+1])
 			}
 		}
 		if len(messages) < len(f.Offsets) {

@@ -28,21 +28,41 @@ func (p *Partition) Status() *wire.PartitionStatus {
 		Unconfirmed: uint64(p.Usage().Messages), UnconfirmedBytes: uint64(p.Usage().Bytes), Retained: uint64(p.retained.len()),
 		Subscribers: uint32(p.broadcasts.index.Len()), CutOff: p.broadcasts.cutOff,
 		Expired: p.tally.GetExpired(), EndedGroups: p.tally.GetEndedGroups(), EndedMessages: p.tally.GetEndedMessages(),
+		Duplicates: p.duplicates, OldestUndecidedMs: p.oldestUndecided(),
 	}
 	if p.broadcasts.early != nil {
 		status.Subscribers--
 	}
+	oldest := p.oldestOwed()
 	for room := statusBytes / max(p.cfg.Routing.Partitions, 1); room > 0 && len(status.GetGroups()) < len(p.groups.all); {
 		g := p.groups.all[len(status.GetGroups())]
 		described := &wire.GroupStatus{
 			Name: g.GetName(), Config: g.GetConfig(), Consumers: uint32(len(g.members)),
 			Backlog: uint64(g.backlog()), Failing: uint64(len(g.failed) - g.dead), Held: uint64(g.held), Dead: uint64(g.dead),
 			Dropped: g.GetDropped(), Expired: g.GetExpired(), Paused: g.GetPaused(), PausedKeys: uint32(len(g.pausedKeys)),
+			OldestMs: oldest[g], ReadyLanes: uint64(g.readyLanes()), Confirmed: g.handled, FailedAttempts: g.failedAttempts,
 		}
 		status.Groups, room = append(status.Groups, described), room-proto.Size(described)
 	}
 	status.UnlistedGroups = uint64(len(p.groups.all) - len(status.GetGroups()))
 	return status
+}
+
+func (g *group) readyLanes() int {
+	ready, running := g.lanes.ReadyLanes()
+	if g.GetPaused() {
+		return running
+	}
+	return ready + running
+}
+
+// PausedKeys returns a group's, in no order.
+func (p *Partition) PausedKeys(group string) ([]string, *wire.Error) {
+	g, err := p.findGroup(group)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Collect(maps.Keys(g.pausedKeys)), nil
 }
 
 // DescribeLanes reports a group's hot keys and blocked lanes.
@@ -141,7 +161,7 @@ func (r *laneReport) findBlocked(p *Partition, largest []string) {
 				continue
 			}
 			if b := r.add(g.laneOf(lane), offset, wire.BlockedLane_REASON_UNDECIDED); b != nil {
-				b.Transaction, b.ProducerGroup = h.GetTransaction(), h.GetProducerGroup()
+				b.Transaction, b.ProducerGroup, b.Since = h.GetTransaction(), h.GetProducerGroup(), h.GetTime()
 			}
 		}
 	}

@@ -90,20 +90,31 @@ func (p *Partition) settle(g *group, offset uint64) {
 		return
 	}
 	u.segment.trimmed = false
+	p.mention(u.segment)
 	p.owe(g, u, -1)
 	if len(g.failed)+len(g.suspects) > 0 {
 		p.dropFailure(g, offset)
 	}
 }
 
-// confirm journals that g is done with messages. A batch has one record for
-// all of a group's confirms, so they are applied here and not through record.
+// confirm journals that g's consumers have handled messages.
 func (p *Partition) confirm(g *group, offsets []uint64) {
+	g.handled += uint64(len(offsets))
+	p.confirmAs(journal.Confirm_CAUSE_UNSPECIFIED, g, offsets)
+}
+
+// confirmAs journals that g is done with messages. A group's confirms share a record
+// while they have one cause, so they are applied here and not through record.
+func (p *Partition) confirmAs(cause journal.Confirm_Cause, g *group, offsets []uint64) {
 	if len(offsets) == 0 {
 		return
 	}
+	if g.confirms != nil && g.confirms.GetCause() != cause {
+		p.writes.open.AddRecord(&journal.Record{Kind: &journal.Record_Confirm{Confirm: g.confirms}})
+		g.confirms, g.lastConfirm = &journal.Confirm{Group: g.GetId(), Cause: cause}, 0
+	}
 	if w := &p.writes; g.confirms == nil {
-		g.confirms, g.lastConfirm = &journal.Confirm{Group: g.GetId()}, 0
+		g.confirms, g.lastConfirm = &journal.Confirm{Group: g.GetId(), Cause: cause}, 0
 		if w.confirming = append(w.confirming, g); len(w.confirming) == 1 {
 			w.confirmDue = p.after(confirmDelay, func() { p.Sync() })
 		}

@@ -149,6 +149,9 @@ func (p *Partition) recountSegment(s *segment) {
 	}
 	counted := s.measure(needed)
 	s.usage, p.usage.total = counted, p.usage.total.Minus(s.usage).Plus(counted)
+	if counted.Messages == 0 && s != p.openSegment() {
+		s.times = nil
+	}
 	const fewOf = 16
 	if s != p.openSegment() && counted.Messages*fewOf < int64(max(len(s.sizes.all), len(s.sizes.few))) {
 		var few map[int]uint32

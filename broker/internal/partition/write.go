@@ -106,6 +106,8 @@ func (p *Partition) addBatch(b *journal.Batch) {
 		s.firstTime = b.Time
 	}
 	s.index.Batches = append(s.index.Batches, journal.BatchSize{Count: uint32(b.Count()), Bytes: uint32(len(b.Data)), Time: b.Time})
+	s.index.AddTrail(b)
+	s.times.add(int(b.FirstOffset-s.first), b.Count(), b.Time)
 	s.lastSequence, s.lastTime = b.Sequence, b.Time
 	s.bytes += uint64(len(b.Data))
 	p.bytes += uint64(len(b.Data))

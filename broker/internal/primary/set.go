@@ -69,7 +69,8 @@ type Set struct {
 	cache  *cache
 	checks *checks
 	ledger ledger
-	memory atomic.Int64 // of all its partitions
+	traces chan struct{} // a place for each that is running
+	memory atomic.Int64  // of all its partitions
 
 	ctx        context.Context // ends with Close
 	cancel     context.CancelFunc
@@ -106,7 +107,7 @@ func (s *slot) running() *Primary {
 // NewSet returns a Set that owns nothing yet.
 func NewSet(cfg Config, owner Owner) *Set {
 	s := &Set{
-		cfg: cfg, owner: owner, cache: &cache{limit: cfg.CacheBytes}, checks: newChecks(),
+		cfg: cfg, owner: owner, cache: &cache{limit: cfg.CacheBytes}, checks: newChecks(), traces: make(chan struct{}, maxTraces),
 		writers: map[store.Store]*writer{}, slots: map[uint64]*slot{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
