@@ -19,6 +19,7 @@ USER 65532:65532
 # The default of --data lies in here. LANEMQ_DATA would clash with --store and --proxy.
 WORKDIR /data
 VOLUME /data
+# These are beyond loopback, so a node starts only with LANEMQ_ROOT_TOKEN or LANEMQ_ALLOW_ANONYMOUS.
 ENV LANEMQ_LISTEN=:7450 LANEMQ_HTTP=:7451
 EXPOSE 7450 7451
 HEALTHCHECK --interval=5s --timeout=3s --start-period=1m CMD ["lanemq", "ready"]

@@ -1,9 +1,10 @@
 # A cluster of three nodes, to try out and to develop against:
 #
+#   export LANEMQ_TOKEN=$(openssl rand -hex 20)
 #   docker compose up --build -d
 #   docker compose exec node1 lanemq cluster status
 #
-# Nodes have no authentication, so every port is on 127.0.0.1. The one PostgreSQL
+# That is the root token. There is no TLS, so every port is on 127.0.0.1. The one PostgreSQL
 # has no standby: the cluster survives the loss of a node, but not of it.
 
 x-node: &node
@@ -13,6 +14,9 @@ x-node: &node
       GO_IMAGE: ${GO_IMAGE:-golang:1.26}
   environment:
     LANEMQ_STORE: postgres://lanemq@postgres/lanemq?sslmode=disable
+    LANEMQ_ROOT_TOKEN: ${LANEMQ_TOKEN:?set it to at least 20 random characters}
+    # For the commands that docker compose exec runs.
+    LANEMQ_TOKEN: ${LANEMQ_TOKEN}
     LANEMQ_DEDUP: redis://redis
     PGPASSWORD: ${POSTGRES_PASSWORD:-lanemq}
   depends_on:

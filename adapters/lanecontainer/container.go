@@ -38,7 +38,7 @@ func engineHost(ctx context.Context) (string, error) {
 	return host, err
 }
 
-// publish gives each port a free one on the host. A node has no
+// publish gives each port a free one on the host. A node may have no
 // authentication, so that is on loopback unless the engine is elsewhere.
 func publish(host string, ports ...string) testcontainers.CustomizeRequestOption {
 	return func(request *testcontainers.GenericContainerRequest) error {

@@ -2,7 +2,8 @@
 // with [Run], or a cluster on PostgreSQL with [RunCluster].
 //
 // The image is one that is built from LaneMQ's Dockerfile. Set a flag of
-// lanemq serve by its variable, with [testcontainers.WithEnv].
+// lanemq serve by its variable, with [testcontainers.WithEnv]. A node takes calls
+// from anyone, unless it is given LANEMQ_ROOT_TOKEN or LANEMQ_ROOT_TOKEN_FILE.
 package lanecontainer
 
 import (
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/moby/moby/client"
@@ -48,6 +50,7 @@ func runNode(ctx context.Context, image string, opts []testcontainers.ContainerC
 	if err != nil {
 		return nil, err
 	}
+	opts = append(slices.Clone(opts), testcontainers.CustomizeRequestOption(allowAnonymous))
 	container, err := launch(ctx, image, append([]testcontainers.ContainerCustomizer{
 		publish(host, clientPort, httpPort),
 		testcontainers.WithWaitStrategyAndDeadline(startTimeout,
@@ -61,6 +64,14 @@ func runNode(ctx context.Context, image string, opts []testcontainers.ContainerC
 		return nil, errors.Join(fmt.Errorf("finding a node's port: %w", err), remove(ctx, container))
 	}
 	return &Node{container: container, addr: net.JoinHostPort(host, port.Port())}, nil
+}
+
+// allowAnonymous comes after the caller's options, which may have the node authenticate.
+func allowAnonymous(request *testcontainers.GenericContainerRequest) error {
+	if request.Env["LANEMQ_ROOT_TOKEN"] != "" || request.Env["LANEMQ_ROOT_TOKEN_FILE"] != "" || request.Env["LANEMQ_ALLOW_ANONYMOUS"] != "" {
+		return nil
+	}
+	return testcontainers.WithEnv(map[string]string{"LANEMQ_ALLOW_ANONYMOUS": "true"})(request)
 }
 
 // Addr returns the HOST:PORT at which this process reaches the node.

@@ -2,6 +2,7 @@ package lanemill
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"sync"
@@ -17,6 +18,9 @@ import (
 type PublisherConfig struct {
 	// Addrs are the broker's HOST:PORT addresses. Default: [lanemq.DefaultAddr].
 	Addrs []string
+	// Token and TLS are as in [lanemq.Config]. Default: none.
+	Token string
+	TLS   *tls.Config
 	// Timeout bounds a publish, reconnects included. Default: 30 s.
 	Timeout time.Duration
 	// Key finds the key of a message whose metadata has none. Default: no key.
@@ -39,7 +43,7 @@ var _ message.Publisher = (*Publisher)(nil)
 // NewPublisher checks cfg and returns a publisher, which connects on first use.
 // The logger may be nil.
 func NewPublisher(cfg PublisherConfig, logger watermill.LoggerAdapter) (*Publisher, error) {
-	client, err := lanemq.NewClient(lanemq.Config{Addrs: cfg.Addrs, Timeout: cfg.Timeout, Logger: newLogger(logger)})
+	client, err := lanemq.NewClient(lanemq.Config{Addrs: cfg.Addrs, Token: cfg.Token, TLS: cfg.TLS, Timeout: cfg.Timeout, Logger: newLogger(logger)})
 	if err != nil {
 		return nil, err
 	}

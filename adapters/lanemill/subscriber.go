@@ -47,7 +47,7 @@ func NewSubscriber(cfg SubscriberConfig, logger watermill.LoggerAdapter) (*Subsc
 		return nil, err
 	}
 	log := newLogger(logger)
-	client, err := lanemq.NewClient(lanemq.Config{Addrs: cfg.Addrs, Timeout: cfg.Timeout, Logger: log})
+	client, err := lanemq.NewClient(lanemq.Config{Addrs: cfg.Addrs, Token: cfg.Token, TLS: cfg.TLS, Timeout: cfg.Timeout, Logger: log})
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package lanemill
 
 import (
 	"cmp"
+	"crypto/tls"
 	"time"
 
 	"github.com/lanemq/lanemq"
@@ -17,6 +18,9 @@ const (
 type SubscriberConfig struct {
 	// Addrs are the broker's HOST:PORT addresses. Default: [lanemq.DefaultAddr].
 	Addrs []string
+	// Token and TLS are as in [lanemq.Config]. Default: none.
+	Token string
+	TLS   *tls.Config
 	// Timeout bounds joining a group, and the wait for the last confirms when
 	// a subscription stops. Default: 30 s.
 	Timeout time.Duration

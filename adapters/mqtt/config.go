@@ -2,9 +2,12 @@ package mqtt
 
 import (
 	"cmp"
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -25,11 +28,17 @@ const (
 
 // Config configures a [Server]. Client is required, and so is Listen or WebSocket.
 type Config struct {
-	// Client reaches the broker. The caller closes it, after the server.
+	// Client reaches the broker. If that authenticates, it needs every right, for the
+	// server's own state. The caller closes it, after the server.
 	Client *lanemq.Client
 	// Listen is the HOST:PORT for MQTT over TCP, and WebSocket that for MQTT over
 	// WebSocket, on any path. Default: none.
 	Listen, WebSocket string
+	// TLS secures both listeners. Default: none.
+	TLS *tls.Config
+	// CheckExposure may refuse an address that has been bound, before it is served.
+	// Default: one beyond loopback is refused unless the broker authenticates.
+	CheckExposure func(context.Context, net.Addr) error
 	// Origins are the hosts, or patterns like *.example.com, whose pages may open a
 	// WebSocket. Devices send no origin. Default: the server's own host and port.
 	Origins []string

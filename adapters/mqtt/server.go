@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -92,10 +93,10 @@ func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
 }
 
 func (s *Server) open(ctx context.Context) (err error) {
-	if s.tcp, err = listen(ctx, s.cfg.Listen); err != nil {
+	if s.tcp, err = s.listen(ctx, s.cfg.Listen); err != nil {
 		return fmt.Errorf("Config.Listen: %w", err)
 	}
-	if s.web, err = listen(ctx, s.cfg.WebSocket); err != nil {
+	if s.web, err = s.listen(ctx, s.cfg.WebSocket); err != nil {
 		return fmt.Errorf("Config.WebSocket: %w", err)
 	}
 	for _, topic := range []string{DefaultTopic, StateTopic} {
@@ -106,11 +107,35 @@ func (s *Server) open(ctx context.Context) (err error) {
 	return s.beginLife(ctx)
 }
 
-func listen(ctx context.Context, addr string) (net.Listener, error) {
+func (s *Server) listen(ctx context.Context, addr string) (net.Listener, error) {
 	if addr == "" {
 		return nil, nil
 	}
-	return new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkExposure(ctx, listener.Addr()); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	if s.cfg.TLS != nil {
+		listener = tls.NewListener(listener, s.cfg.TLS)
+	}
+	return listener, nil
+}
+
+func (s *Server) checkExposure(ctx context.Context, addr net.Addr) error {
+	if s.cfg.CheckExposure != nil {
+		return s.cfg.CheckExposure(ctx, addr)
+	}
+	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsLoopback() {
+		return nil
+	}
+	self, err := s.cfg.Client.Admin().Identity(ctx)
+	if err == nil && self.Name == "" {
+		err = fmt.Errorf("%s is not on loopback, and the broker does not authenticate; Config.CheckExposure can allow that", addr)
+	}
+	return err
 }
 
 // makeTopic leaves an operator's settings as they are.
@@ -164,6 +189,9 @@ func (s *Server) acceptTCP() {
 
 // admit serves a connection. Closing raw, which is beneath socket, never waits.
 func (s *Server) admit(socket, raw net.Conn) {
+	if secure, ok := raw.(*tls.Conn); ok {
+		raw = secure.NetConn()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	life, full := s.life.Load(), len(s.conns) >= s.cfg.MaxConnections

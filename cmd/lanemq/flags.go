@@ -84,17 +84,19 @@ func oneTopic(cmd *cobra.Command, args []string) error {
 
 // clientFlags are those of every command that talks to a broker.
 type clientFlags struct {
-	addrs   string
-	timeout time.Duration
+	addrs       string
+	timeout     time.Duration
+	credentials credentialFlags
 }
 
 func (f *clientFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.addrs, "addr", lanemq.DefaultAddr, "the broker's `HOST:PORT`, or several with commas between them")
 	flags.Var(newPeriod(&f.timeout, 30*time.Second), "timeout", "how long to wait for a broker that does not answer")
+	f.credentials.register(flags)
 }
 
 func (f *clientFlags) newClient() (*lanemq.Client, error) {
-	return lanemq.NewClient(lanemq.Config{Addrs: splitAddrs(f.addrs), Timeout: f.timeout})
+	return f.credentials.newClient(lanemq.Config{Addrs: splitAddrs(f.addrs), Timeout: f.timeout})
 }
 
 // withAdmin runs a command that needs only the broker's Admin.
@@ -118,12 +120,12 @@ func splitAddrs(list string) []string {
 	return addrs
 }
 
-// explain says where the command looked, if err is that no broker answered.
+// explain says where the command looked, if err is that no broker answered, and what to do about a refusal.
 func (f *clientFlags) explain(err error) error {
 	if errors.Is(err, lanemq.ErrUnavailable) || errors.Is(err, lanemq.ErrUnknownOutcome) {
-		return fmt.Errorf("no answer from the broker at %s within %v: %w", f.addrs, f.timeout, err)
+		err = fmt.Errorf("no answer from the broker at %s within %v: %w", f.addrs, f.timeout, err)
 	}
-	return err
+	return f.credentials.advise(err)
 }
 
 // The flag types below refuse zero, which a config struct would silently take

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -29,6 +31,7 @@ const (
 // can take a publish, and the API from mount until drain.
 type httpServer struct {
 	addr   string
+	bound  net.Addr
 	log    *slog.Logger
 	node   atomic.Pointer[broker.Node]     // nil while it starts or drains
 	api    atomic.Pointer[httpapi.Handler] // nil while it starts
@@ -40,7 +43,7 @@ type httpServer struct {
 }
 
 // startHTTP listens on addr, unless that is empty.
-func startHTTP(addr string, log *slog.Logger) (*httpServer, error) {
+func startHTTP(addr string, secure *tls.Config, log *slog.Logger) (*httpServer, error) {
 	h := &httpServer{log: log, failed: make(chan error, 1)}
 	if addr == "" {
 		return h, nil
@@ -64,7 +67,10 @@ func startHTTP(addr string, log *slog.Logger) (*httpServer, error) {
 			fmt.Fprintln(w, "ok")
 		}
 	})
-	h.addr = listener.Addr().String()
+	h.addr, h.bound = listener.Addr().String(), listener.Addr()
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
 	h.server = http.Server{
 		// Not through the mux, whose redirects could lead a POST to another route.
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -87,12 +93,23 @@ func startHTTP(addr string, log *slog.Logger) (*httpServer, error) {
 	return h, nil
 }
 
+// checkExposure comes before mount. Until then the address tells only of the node's health.
+func (h *httpServer) checkExposure(ctx context.Context, node *broker.Node) error {
+	if h.addr == "" {
+		return nil
+	}
+	if err := node.CheckExposure(ctx, h.bound); err != nil {
+		return errors.New("--http: " + accessFlagNames.Replace(err.Error()))
+	}
+	return nil
+}
+
 // mount serves the API from a node that is up. Call drain before the node closes.
 func (h *httpServer) mount(node *broker.Node) (err error) {
 	if h.addr == "" {
 		return nil
 	}
-	if h.client, err = lanemq.NewClient(lanemq.Config{Addrs: []string{node.Addr()}, Logger: h.log}); err != nil {
+	if h.client, err = node.NewClient(lanemq.Config{Logger: h.log}); err != nil {
 		return err
 	}
 	api, err := httpapi.New(httpapi.Config{Client: h.client})

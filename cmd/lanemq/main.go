@@ -40,6 +40,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
 		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
 	root.AddCommand(exportCommand(), importCommand(), markRestoredCommand())
+	root.AddCommand(userCommand(), whoamiCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
@@ -62,7 +63,7 @@ func errorLine(err error) string {
 			line += " " + part
 		}
 	}
-	return inert(maskPasswords(line))
+	return inert(maskTokens(maskPasswords(line)))
 }
 
 // commandGroup returns a command that only holds others. Left to cobra, a

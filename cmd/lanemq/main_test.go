@@ -183,7 +183,7 @@ func httpStatus(t *testing.T, addr, path string) int {
 }
 
 func TestAliveBeforeReady(t *testing.T) {
-	h, err := startHTTP("127.0.0.1:0", newLogger(io.Discard))
+	h, err := startHTTP("127.0.0.1:0", nil, newLogger(io.Discard))
 	require.NoError(t, err)
 	defer h.close()
 	require.Equal(t, http.StatusOK, httpStatus(t, h.addr, "/healthz"))

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/adapters/mqtt"
+	"github.com/lanemq/lanemq/broker"
 )
 
 var mqttFlagNames = strings.NewReplacer("mqtt: Config.Listen", "--mqtt", "mqtt: Config.WebSocket", "--mqtt-ws")
@@ -71,24 +73,28 @@ type mqttServer struct {
 	server *mqtt.Server
 }
 
-// start serves MQTT from the node at addr, if that is wanted. It waits for as
+// start serves MQTT from the node, if that is wanted. It waits for as
 // long as the node cannot reach its cluster.
-func (f *mqttFlags) start(ctx context.Context, addr string, log *slog.Logger) (m mqttServer, err error) {
+func (f *mqttFlags) start(ctx context.Context, node *broker.Node, rootToken string, log *slog.Logger) (m mqttServer, err error) {
 	if !f.wanted() {
 		return m, nil
 	}
-	if m.client, err = lanemq.NewClient(lanemq.Config{Addrs: []string{addr}}); err != nil {
+	if m.client, err = node.NewClient(lanemq.Config{Token: rootToken}); err != nil {
 		return m, err
 	}
 	cfg := f.cfg
 	cfg.BacklogMessages = int64(f.backlog)
 	cfg.Client, cfg.Routes, cfg.Logger = m.client, f.routes, log
+	cfg.TLS, cfg.CheckExposure = node.TLS(), node.CheckExposure
 	for {
 		if m.server, err = mqtt.Start(ctx, cfg); err == nil {
 			return m, nil
 		}
+		if errors.Is(err, lanemq.ErrUnauthenticated) || errors.Is(err, lanemq.ErrDenied) {
+			err = fmt.Errorf("MQTT keeps its sessions in the broker, so it needs that broker's --root-token: %w", err)
+		}
 		if !errors.Is(err, lanemq.ErrUnavailable) || ctx.Err() != nil {
-			return mqttServer{}, errors.Join(errors.New(mqttFlagNames.Replace(err.Error())), m.client.Close())
+			return mqttServer{}, errors.Join(errors.New(accessFlagNames.Replace(mqttFlagNames.Replace(err.Error()))), m.client.Close())
 		}
 		log.Warn("MQTT waits for the broker", "error", err)
 	}

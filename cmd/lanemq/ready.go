@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ const maxReasonBytes = 200
 func readyCommand() *cobra.Command {
 	var addr string
 	var timeout time.Duration
+	var credentials credentialFlags
 	cmd := &cobra.Command{
 		Use:   "ready",
 		Short: "Exit 0 if a node can take a publish",
@@ -26,23 +28,35 @@ func readyCommand() *cobra.Command {
 			if addr == "" {
 				return errors.New("--http is empty; it must be the node's HTTP address")
 			}
+			secure, err := credentials.tlsConfig()
+			if err != nil {
+				return err
+			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
-			return askReady(ctx, addr)
+			return askReady(ctx, addr, secure)
 		},
 	}
 	cmd.Flags().StringVar(&addr, "http", defaultHTTPAddr, "the `HOST:PORT` that the node was given as --http")
 	cmd.Flags().Var(newPeriod(&timeout, 2*time.Second), "timeout", "how long to wait for the answer")
+	cmd.Flags().BoolVar(&credentials.tls, "tls", false, "ask with TLS, as --tls-cert does too; the node's certificate is not checked")
+	cmd.Flags().StringVar(&credentials.files.Cert, "tls-cert", "", "a PEM `FILE` with a certificate for mutual TLS, such as the node's own")
+	cmd.Flags().StringVar(&credentials.files.Key, "tls-key", "", "a PEM `FILE` with that certificate's key")
 	return cmd
 }
 
-func askReady(ctx context.Context, addr string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/readyz", nil)
+func askReady(ctx context.Context, addr string, secure *tls.Config) error {
+	scheme := "http://"
+	if secure != nil {
+		// A certificate seldom names the address that a node's own host asks at, and no secret is sent.
+		scheme, secure.InsecureSkipVerify = "https://", true
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+addr+"/readyz", nil)
 	if err != nil {
 		return fmt.Errorf("--http: %w", err)
 	}
 	// A transport of its own ignores HTTP_PROXY and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: secure}).RoundTrip(request)
 	if err != nil {
 		return fmt.Errorf("no answer from %s: %w", addr, err)
 	}

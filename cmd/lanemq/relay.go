@@ -15,10 +15,11 @@ import (
 
 func relayCommand() *cobra.Command {
 	var (
-		db     databaseFlags
-		addrs  string
-		cfg    outbox.RelayConfig
-		report time.Duration
+		db          databaseFlags
+		addrs       string
+		credentials credentialFlags
+		cfg         outbox.RelayConfig
+		report      time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "relay --db URL",
@@ -29,7 +30,7 @@ func relayCommand() *cobra.Command {
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			log := newLogger(cmd.ErrOrStderr())
-			if cfg.Client, err = lanemq.NewClient(lanemq.Config{Addrs: splitAddrs(addrs)}); err != nil {
+			if cfg.Client, err = credentials.newClient(lanemq.Config{Addrs: splitAddrs(addrs)}); err != nil {
 				return err
 			}
 			defer cfg.Client.Close()
@@ -47,6 +48,7 @@ func relayCommand() *cobra.Command {
 	flags := cmd.Flags()
 	db.register(flags)
 	flags.StringVar(&addrs, "addr", lanemq.DefaultAddr, "the broker's `HOST:PORT`, or several with commas between them")
+	credentials.register(flags)
 	flags.Var(newPeriod(&cfg.Lease, 5*time.Second), "lease", "how long the others wait for a silent relay before they take over")
 	flags.Var(newPeriod(&cfg.PollInterval, 100*time.Millisecond), "poll-interval", "the longest that an idle relay goes without looking for rows")
 	flags.Var(newPeriod(&report, time.Minute), "report-interval", "how often the backlog is logged")

@@ -36,6 +36,7 @@ type serveFlags struct {
 	proxy, http string
 	cacheBytes  int64
 	mqtt        mqttFlags
+	rootToken   tokenFlags
 }
 
 func serveCommand() *cobra.Command {
@@ -45,7 +46,7 @@ func serveCommand() *cobra.Command {
 		Short: "Run a node",
 		Long: "Run a node: alone on a folder, in a cluster on PostgreSQL, or as a proxy that owns nothing.\n" +
 			"It logs the addresses that it has bound, so port 0 picks a free one. SIGTERM and SIGINT drain it.",
-		Example: "  lanemq serve --store postgres://lanemq@db1,db2/lanemq --listen :7450",
+		Example: "  lanemq serve --store postgres://lanemq@db1,db2/lanemq --listen :7450 --root-token-file root.token",
 		// An argument is not shown, because it may be the rest of a --store.
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -77,7 +78,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
 	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the HTTP API, /healthz and /readyz, or \"\" for none")
 	f.mqtt.register(flags)
-	flags.BoolVar(&cfg.AllowAnonymous, "allow-anonymous", false, "listen beyond loopback with no authentication, so that anyone there may do anything")
+	f.registerAccess(flags)
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
 	flags.StringVar(&cfg.Schema, "store-schema", "lanemq_broker", "the `SCHEMA` for the cluster's tables in each store")
 	flags.Var(newPeriod(&cfg.NodeLease, 2500*time.Millisecond), "node-lease", "how long the cluster waits for a silent node before it takes its partitions")
@@ -91,8 +92,11 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 }
 
 // config settles which kind of node to run.
-func (f *serveFlags) config(flags *pflag.FlagSet) (broker.Config, error) {
+func (f *serveFlags) config(flags *pflag.FlagSet) (_ broker.Config, err error) {
 	cfg := f.cfg
+	if cfg.RootToken, err = f.rootToken.read(); err != nil {
+		return cfg, err
+	}
 	cfg.CacheBytes = int(min(f.cacheBytes, math.MaxInt))
 	if err := cmp.Or(checkMix(flags), f.mqtt.check(flags)); err != nil {
 		return cfg, err
@@ -138,8 +142,12 @@ func newLogger(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w
 
 // serve runs a node until ctx ends, and drains it.
 func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
+	secure, err := listenerTLS(cfg)
+	if err != nil {
+		return err
+	}
 	// First, so that a node which is replaying its journal shows as alive.
-	health, err := startHTTP(f.http, cfg.Logger)
+	health, err := startHTTP(f.http, secure, cfg.Logger)
 	if err != nil {
 		return err
 	}
@@ -150,9 +158,12 @@ func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			return nil
 		}
-		return errors.New(flagNames.Replace(err.Error()))
+		return errors.New(accessFlagNames.Replace(flagNames.Replace(err.Error())))
 	}
-	devices, err := f.mqtt.start(ctx, node.Addr(), cfg.Logger)
+	if err := health.checkExposure(ctx, node); err != nil {
+		return errors.Join(err, node.Close())
+	}
+	devices, err := f.mqtt.start(ctx, node, cfg.RootToken, cfg.Logger)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = nil

@@ -18,14 +18,19 @@ type target struct {
 	*lanemq.Group
 	admin       *lanemq.Admin
 	topic, name string
-	// addrs is what a suggested command needs to reach the same broker.
-	addrs string
+	// reach is what a suggested command needs to reach the same broker.
+	reach []string
 }
 
 func newTarget(cmd *cobra.Command, admin *lanemq.Admin, topic, name string) target {
 	t := target{Group: admin.Group(topic, name), admin: admin, topic: topic, name: name}
-	if addr := cmd.Flag("addr"); addr.Changed {
-		t.addrs = addr.Value.String()
+	for _, name := range reachFlagNames {
+		if flag := cmd.Flag(name); flag.Changed {
+			t.reach = append(t.reach, "--"+name, flag.Value.String())
+		}
+	}
+	if cmd.Flag("tls").Value.String() == "true" {
+		t.reach = append(t.reach, "--tls")
 	}
 	return t
 }
@@ -70,7 +75,7 @@ func onGroup(cmd *cobra.Command, use func(ctx context.Context, t target) error) 
 // broker's flags may come from the environment.
 func changeGroup(cmd *cobra.Command, use func(ctx context.Context, t target) error) *cobra.Command {
 	onGroup(cmd, use)
-	typedOnly(cmd.Flags(), "addr", "timeout")
+	typedOnly(cmd.Flags(), clientFlagNames...)
 	return cmd
 }
 
@@ -90,9 +95,7 @@ func errNoGroup(name string) error {
 // suggest spells a command on the group, for the user to paste into a shell.
 func (t target) suggest(command string, flags ...string) string {
 	words := append([]string{"--group", t.name}, flags...)
-	if t.addrs != "" {
-		words = append(words, "--addr", t.addrs)
-	}
+	words = append(words, t.reach...)
 	if strings.HasPrefix(t.topic, "-") {
 		words = append(words, "--", t.topic)
 	} else {
