@@ -64,7 +64,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	workloadNames := flags.String("workloads", names(selectable()), "the workloads, drills and studies to run. Drills ignore -systems; of the studies,\n"+
-		"hot and retail use all of them, dedup each LaneMQ, and the rest the first LaneMQ")
+		"hot and retail use all of them, dedup each LaneMQ, those of MQTT their own, and the rest the first LaneMQ")
 	systemNames := flags.String("systems", "lanemq,lanemq-postgres,jetstream", "the systems to run, those before the first peer against the rest, from "+names(systems))
 	flags.DurationVar(&p.duration, "duration", 10*time.Second, "how long a run counts messages, after a fifth as long to warm up")
 	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")

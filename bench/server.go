@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strings"
 	"time"
 )
@@ -34,7 +35,7 @@ func serveIfAsked() {
 }
 
 func serve(name, profile string) error {
-	picked, err := pick(systems, name)
+	picked, err := pick(slices.Concat(systems, mqttSystems), name)
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,9 @@ var studies = []study{
 	{name: "deep-key", run: deepKey},
 	{name: "deep-wide", run: deepWide},
 	{name: "delays", run: delays},
+	{name: "mqtt-devices", run: mqttDevices},
+	{name: "mqtt-unmatched", run: mqttUnmatched},
+	{name: "mqtt-rate", run: mqttRate},
 }
 
 // study makes several trials, and notes their figures and the ratios between them.

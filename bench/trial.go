@@ -116,8 +116,10 @@ func (t *trial) adapter() *laneMQClient { return t.client.(*laneMQClient) }
 func (t *trial) createGroup() error { return t.adapter().sub.SubscribeInitialize(laneMQTopic) }
 
 // connected lends use a client of LaneMQ's own API.
-func (t *trial) connected(use func(*lanemq.Client) error) error {
-	c, err := lanemq.NewClient(lanemq.Config{Addrs: []string{t.node.addr}})
+func (t *trial) connected(use func(*lanemq.Client) error) error { return connected(t.node.addr, use) }
+
+func connected(addr string, use func(*lanemq.Client) error) error {
+	c, err := lanemq.NewClient(lanemq.Config{Addrs: []string{addr}})
 	if err != nil {
 		return err
 	}
@@ -126,8 +128,12 @@ func (t *trial) connected(use func(*lanemq.Client) error) error {
 
 // expectStored checks that the topic has stored exactly so many messages.
 func (t *trial) expectStored(ctx context.Context, want int64) error {
-	return t.connected(func(c *lanemq.Client) error {
-		status, err := c.Admin().Topic(ctx, laneMQTopic)
+	return expectStored(ctx, t.node.addr, laneMQTopic, want)
+}
+
+func expectStored(ctx context.Context, addr, topic string, want int64) error {
+	return connected(addr, func(c *lanemq.Client) error {
+		status, err := c.Admin().Topic(ctx, topic)
 		if err != nil || int64(status.Stored) == want {
 			return err
 		}
