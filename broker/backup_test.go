@@ -16,6 +16,7 @@ import (
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/wire"
 )
 
 func inFolder(t *testing.T) broker.Storage {
@@ -190,24 +191,59 @@ func (m *meddler) Write(p []byte) (int, error) {
 	return m.Buffer.Write(p)
 }
 
-func TestARunningClusterIsExportedAsOfOneInstant(t *testing.T) {
+func TestARunningBrokerIsExportedAsOfOneInstant(t *testing.T) {
 	t.Parallel()
-	from, to := inDatabases(t, 1), inFolder(t)
-	u := connect(t, startNode(t, nodeOn(from)).Addr())
-	u.send(lanemq.Message{Topic: "first", Payload: make([]byte, 1<<20)}) // which fills the export's buffer
-	u.send(keyed("k", "1"), keyed("k", "2"))
-	u.send(lanemq.Message{Topic: "doomed", ID: "3"})
-	file := &meddler{act: func() {
-		u.send(keyed("k", "after"))
-		u.drain(topic, "g")
-		require.NoError(t, u.Admin().DeleteTopic(t.Context(), "doomed"))
-	}}
-	must(broker.Export(t.Context(), from, file))
+	for name, way := range map[string]struct {
+		from            broker.Storage
+		direct, proxied bool
+	}{
+		"from its store":  {from: inDatabases(t, 1), direct: true},
+		"by a lone node":  {from: inFolder(t)},
+		"through a proxy": {from: inDatabases(t, 1), proxied: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			addr := startNode(t, nodeOn(way.from)).Addr()
+			if way.proxied {
+				addr = startNode(t, broker.Config{Proxy: []string{addr}}).Addr()
+			}
+			u := connect(t, addr)
+			u.send(lanemq.Message{Topic: "first", Payload: make([]byte, 1<<20)}) // which fills the export's buffer
+			u.send(keyed("k", "1"), keyed("k", "2"))
+			u.send(lanemq.Message{Topic: "doomed", ID: "3"})
+			file := &meddler{act: func() {
+				u.send(keyed("k", "after"))
+				u.drain(topic, "g")
+				require.NoError(t, u.Admin().DeleteTopic(t.Context(), "doomed"))
+			}}
+			if way.direct {
+				must(broker.Export(t.Context(), way.from, file))
+			} else {
+				require.NoError(t, u.Admin().Export(t.Context(), file))
+			}
 
-	importInto(t, to, file.Bytes())
-	u = connect(t, startNode(t, nodeOn(to)).Addr())
-	assert.Equal(t, []string{"1", "2"}, u.drain(topic, "g"))
-	assert.Equal(t, []string{"3"}, u.drain("doomed", "g"))
+			to := inFolder(t)
+			importInto(t, to, file.Bytes())
+			u = connect(t, startNode(t, nodeOn(to)).Addr())
+			assert.Equal(t, []string{"1", "2"}, u.drain(topic, "g"))
+			assert.Equal(t, []string{"3"}, u.drain("doomed", "g"))
+		})
+	}
+}
+
+func TestAStalledExportKeepsOutASecondAndDoesNotKeepItsNodeUp(t *testing.T) {
+	t.Parallel()
+	node := startNode(t, nodeOn(inFolder(t)))
+	u := connect(t, node.Addr())
+	for sent := 0; sent < 2*wire.StreamWindowBytes; sent += 1 << 20 {
+		u.send(lanemq.Message{Topic: topic, Payload: make([]byte, 1<<20)})
+	}
+	file := &meddler{act: func() {
+		assert.ErrorIs(t, u.Admin().Export(t.Context(), io.Discard), lanemq.ErrFull)
+		assert.NoError(t, node.Close())
+	}}
+	require.ErrorIs(t, u.Admin().Export(t.Context(), file), lanemq.ErrUnavailable)
+	_, err := broker.CheckExport(t.Context(), file)
+	assert.ErrorContains(t, err, "truncated")
 }
 
 func TestClientsAndASharedDedupIndexOutliveARestore(t *testing.T) {
@@ -339,7 +375,8 @@ func TestTheWrongStoresAreRefused(t *testing.T) {
 	assert.NotEqual(t, original.Broker, clone.Broker)
 	assert.Equal(t, clone.Broker, must(connect(t, startNode(t, on(empty)).Addr()).Admin().BrokerID(t.Context())))
 
-	startNode(t, nodeOn(pair))
+	admin := connect(t, startNode(t, nodeOn(pair)).Addr()).Admin()
+	assert.ErrorIs(t, admin.Export(t.Context(), io.Discard), lanemq.ErrInvalid)
 	_, err = broker.Export(t.Context(), pair, io.Discard)
 	assert.ErrorContains(t, err, "a node is running")
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker"
 )
 
@@ -51,24 +55,25 @@ func oneFile(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+type exportFlags struct {
+	storageFlags
+	client clientFlags
+}
+
 func exportCommand() *cobra.Command {
-	var f storageFlags
+	var f exportFlags
 	cmd := &cobra.Command{
-		Use:   "export FILE (--data DIR | --store URL...)",
+		Use:   "export FILE [--addr ADDRS | --data DIR | --store URL...]",
 		Short: "Write all of a broker's data to a file",
 		Long: "Write all of a broker's data, as it is at one instant, to FILE, or with - to standard output.\n" +
-			"Stop the node first if it has a folder, and every node if the cluster has several stores.\n" +
-			"A cluster with one store may run. FILE is replaced only once the export is whole.",
-		Example: "  lanemq export --data ./lanemq-data backup.lanemq",
+			"It asks the running broker, unless --data names a stopped node's folder or --store a cluster's stores.\n" +
+			"A cluster with several stores must be stopped. FILE is replaced only once the export is whole.",
+		Example: "  lanemq export backup.lanemq\n  lanemq export --data ./lanemq-data - | zstd > backup.lanemq.zst",
 		Args:    oneFile,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			from, err := f.storage(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var summary broker.ExportSummary
 			export := func(w io.Writer) (err error) {
-				summary, err = broker.Export(cmd.Context(), from, w)
+				summary, err = f.export(cmd, w)
 				return err
 			}
 			if args[0] != "-" {
@@ -82,7 +87,38 @@ func exportCommand() *cobra.Command {
 		},
 	}
 	f.register(cmd.Flags())
+	f.client.register(cmd.Flags())
 	return cmd
+}
+
+func (f *exportFlags) export(cmd *cobra.Command, w io.Writer) (broker.ExportSummary, error) {
+	flags := cmd.Flags()
+	if !flags.Changed("data") && !flags.Changed("store") && !flags.Changed("store-schema") {
+		return f.fromBroker(cmd.Context(), w)
+	}
+	if flags.Changed("addr") {
+		return broker.ExportSummary{}, errors.New("--addr cannot be used together with --data or --store, as flags or as LANEMQ_ variables")
+	}
+	from, err := f.storage(cmd)
+	if err != nil {
+		return broker.ExportSummary{}, err
+	}
+	return broker.Export(cmd.Context(), from, w)
+}
+
+// fromBroker checks the export as it passes.
+func (f *exportFlags) fromBroker(ctx context.Context, w io.Writer) (summary broker.ExportSummary, _ error) {
+	passed, passing := io.Pipe()
+	var checking errgroup.Group
+	checking.Go(func() (err error) {
+		summary, err = broker.CheckExport(ctx, passed)
+		_ = passed.CloseWithError(err)
+		return err
+	})
+	err := f.client.withAdmin(ctx, func(admin *lanemq.Admin) error { return admin.Export(ctx, io.MultiWriter(w, passing)) })
+	_ = passing.Close()
+	err = cmp.Or(err, checking.Wait())
+	return summary, err
 }
 
 // replaceFile gives path what write writes, for its owner alone to read, or leaves it as it is.

@@ -24,9 +24,8 @@ func TestEveryGroupGoesOnAfterAMoveFromPebbleToPostgreSQL(t *testing.T) {
 	require.Equal(t, one+two, consume(single, "fast", "2"))
 	execute(t, "", "export", "--data", data, file).fails(t, "in use")
 	execute(t, "", "mark-restored", "--data", data).fails(t, "in use")
-	single.Stop()
 
-	export := execute(t, "", "export", "--data", data, file)
+	export := execute(t, "", "export", "--addr", single.Addr(), file)
 	require.Empty(t, export.succeeds(t))
 	require.Contains(t, export.stderr.String(), "topics 1, partitions 1")
 	execute(t, "", "import", "--check", file).succeeds(t)
@@ -53,7 +52,8 @@ func TestAFailedExportOrImportChangesNoFile(t *testing.T) {
 		"no LaneMQ store in the":  {"mark-restored", "--data", missing},
 		"not a plain file":        {"export", "--data", missing, dir},
 		"cannot write":            {"export", "--data", missing, filepath.Join(missing, "backup")},
-		"--data DIR or --store":   {"export", file},
+		"--data DIR or --store":   {"import", file},
+		"--addr cannot be used":   {"export", "--addr", "nowhere", "--data", missing, file},
 		"expected one file":       {"export", "--data", missing},
 		"cannot be used together": {"import", "--data", missing, "--store", "x", file},
 		"needs --store":           {"import", "--data", missing, "--store-schema", "x", file},

@@ -66,6 +66,7 @@ type node interface {
 	route(ctx context.Context, target *wire.Partition) (hop, error)
 	// findChecks passes the producer group's check-backs to ask, until ctx ends.
 	findChecks(ctx context.Context, producerGroup string, ask asker) error
+	export(ctx context.Context, w io.Writer) error
 	ready(ctx context.Context) bool
 	close()
 }
@@ -104,6 +105,7 @@ func newServer(n node, gate *auth.Gate, cfg Config) *Server {
 	wire.RegisterBrokerServiceServer(s.grpc, s)
 	wire.RegisterTakeServiceServer(s.grpc, &takeService{server: s})
 	wire.RegisterAdminServiceServer(s.grpc, n)
+	wire.RegisterExportServiceServer(s.grpc, &exportService{server: s})
 	s.registerStandard()
 	return s
 }
