@@ -18,7 +18,7 @@ import (
 func groupCommand() *cobra.Command {
 	return commandGroup("group", "Manage a topic's groups, and retry or skip their failing messages",
 		groupListCommand(), groupCreateCommand(), groupSetCommand(), groupSeekCommand(), groupPauseCommand(), groupResumeCommand(),
-		groupRetryCommand(), groupSkipCommand(), groupDeleteCommand())
+		groupPausedCommand(), groupRetryCommand(), groupSkipCommand(), groupDeleteCommand())
 }
 
 func groupListCommand() *cobra.Command {
@@ -241,7 +241,7 @@ func groupSkipCommand() *cobra.Command {
 		Use:   "skip",
 		Short: "Mark held or failing messages dead, so that their lanes go on",
 		Long: "Mark messages that are held, or wait for their backoff, dead. Later messages of their lanes overtake them.\n" +
-			"They are kept for lanemq dead redrive or drop.",
+			"They are kept for lanemq dead redrive or drop. --all takes only the held, since the others may yet succeed.",
 		Example: "  lanemq group skip orders --group billing --at 0:1204",
 	}, failingMessages, "skipped, and kept as dead", (*lanemq.Group).Skip)
 }

@@ -136,17 +136,21 @@ func millis(d time.Duration) int64 {
 }
 
 type groupJSON struct {
-	Name       string `json:"name"`
-	Backlog    uint64 `json:"backlog"`
-	Failing    uint64 `json:"failing"`
-	Held       uint64 `json:"held"`
-	Dead       uint64 `json:"dead"`
-	Dropped    uint64 `json:"dropped"`
-	Expired    uint64 `json:"expired"`
-	Consumers  int    `json:"consumers"`
-	Paused     bool   `json:"paused"`
-	PausedKeys int    `json:"paused_keys"`
-	Strict     bool   `json:"strict"`
+	Name           string `json:"name"`
+	Backlog        uint64 `json:"backlog"`
+	Oldest         int64  `json:"oldest_ms"`
+	ReadyLanes     uint64 `json:"ready_lanes"`
+	Confirmed      uint64 `json:"confirmed"`
+	FailedAttempts uint64 `json:"failed_attempts"`
+	Failing        uint64 `json:"failing"`
+	Held           uint64 `json:"held"`
+	Dead           uint64 `json:"dead"`
+	Dropped        uint64 `json:"dropped"`
+	Expired        uint64 `json:"expired"`
+	Consumers      int    `json:"consumers"`
+	Paused         bool   `json:"paused"`
+	PausedKeys     int    `json:"paused_keys"`
+	Strict         bool   `json:"strict"`
 	filterJSON
 	policyJSON
 	LimitIdle     int64 `json:"limit_idle_ms,omitempty"`
@@ -158,6 +162,7 @@ func toGroupJSON(name string, g lanemq.GroupStatus) groupJSON {
 	limits := limitsOf(g)
 	return groupJSON{
 		Name: name, Backlog: g.Backlog, Failing: g.Failing, Held: g.Held, Dead: g.Dead, Dropped: g.Dropped, Expired: g.Expired,
+		Oldest: g.Oldest.Milliseconds(), ReadyLanes: g.ReadyLanes, Confirmed: g.Confirmed, FailedAttempts: g.FailedAttempts,
 		Consumers: g.Consumers, Paused: g.Paused, PausedKeys: g.PausedKeys, Strict: g.Strict,
 		filterJSON: filterJSON(g.Filter), policyJSON: toPolicyJSON(g.FailurePolicy),
 		LimitIdle: millis(limits.Idle), LimitMessages: limits.Messages, LimitBytes: limits.Bytes,

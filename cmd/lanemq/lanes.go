@@ -121,11 +121,14 @@ func (v *lanesView) sayState() {
 	g := v.state
 	v.say("")
 	v.say("Group %s: backlog %d, %d failing, %d held, %d dead, %s", v.name, g.Backlog, g.Failing, g.Held, g.Dead, counted(int64(g.Consumers), "consumer"))
+	if g.Backlog > 0 {
+		v.say("  The oldest has waited for %s, and %s could keep a worker busy.", roughly(g.Oldest), counted(int64(g.ReadyLanes), "lane"))
+	}
 	if g.Paused {
 		v.say("  The group is paused: %s", v.suggest("group resume"))
 	}
 	if g.PausedKeys > 0 {
-		v.say("  It has %s paused.", counted(int64(g.PausedKeys), "key"))
+		v.say("  It has %s paused: %s", counted(int64(g.PausedKeys), "key"), v.suggest("group paused"))
 	}
 	if g.Consumers == 0 && g.Backlog > 0 {
 		v.say("  No consumer is connected, so nothing is handled until one starts.")
@@ -163,8 +166,9 @@ func (v *lanesView) sayWhy(lane lanemq.BlockedLane, now time.Time) {
 		}
 		v.sayFailure(lane)
 	case lanemq.BlockedUndecided:
-		v.say("    UNDECIDED: a half message of transaction %s, from producer group %q", lane.Transaction, lane.ProducerGroup)
+		v.say("    UNDECIDED for %s: a half message of transaction %s, from producer group %q", since, lane.Transaction, lane.ProducerGroup)
 		v.say("    If it lasts, see that a producer of that group is running and can answer check-backs.")
+		v.say("    to see its check-backs: %s", v.suggestHalf(lane.Transaction))
 	case lanemq.BlockedPaused:
 		if v.state.Paused {
 			v.say("    PAUSED with the whole group")
@@ -173,7 +177,15 @@ func (v *lanesView) sayWhy(lane lanemq.BlockedLane, now time.Time) {
 			v.say("    to resume:  %s", v.suggest("group resume", "--key", lane.Key))
 		}
 	case lanemq.BlockedHolder:
-		v.say("    RUNNING in consumer %q for %s", lane.Holder, since)
+		if lane.Holder == "" {
+			v.say("    RUNNING in a consumer")
+		} else {
+			v.say("    RUNNING in consumer %q for %s", lane.Holder, since)
+		}
+	case lanemq.BlockedReady:
+		v.say("    READY for the next consumer that has room")
+	case lanemq.BlockedLoading:
+		v.say("    WAITING for the group, which is reading its backlog or has yet to hear what its consumers are running")
 	case lanemq.BlockedBarrier:
 		if lane.Barrier == lane.Offset {
 			v.say("    BARRIER: it has no sub-key, so it waits for every earlier message of its key")

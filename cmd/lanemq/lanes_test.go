@@ -84,7 +84,7 @@ func TestLanesShowsHoldersBarriersHalvesAndHotKeys(t *testing.T) {
 	t.Log(o.run("lanes t").succeeds(t))
 	shown := o.prints("lanes t")
 	for _, want := range []string{
-		`key "half": 1 message, next at 0:4\n UNDECIDED: .*` + tx.ID.String() + `, from producer group "checkout"`,
+		`key "half": 1 message, next at 0:4\n UNDECIDED for \d[\w.]+: .*` + tx.ID.String() + `, from producer group "checkout"`,
 		`key "hot", sub-key "x": .*\n RUNNING in consumer "worker-1" for \d`,
 		`key "hot": .* 0:2\n BARRIER: `,
 		`sub-key "z": .*\n BEHIND THE BARRIER at 0:2`,

@@ -36,7 +36,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
 	}
 	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
-		lanesCommand(), groupCommand(), deadCommand(),
+		traceCommand(), halvesCommand(), lanesCommand(), groupCommand(), deadCommand(),
 		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
 		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
 	root.AddCommand(exportCommand(), importCommand(), markRestoredCommand())

@@ -99,8 +99,12 @@ func toLanesJSON(group string, state lanemq.GroupStatus, report lanemq.LanesRepo
 		}
 		return objects
 	}
-	blocked := make([]blockedJSON, len(report.Blocked))
-	for i, l := range report.Blocked {
+	return lanesJSON{toGroupJSON(group, state), toBlockedJSON(report.Blocked), keys(report.ByBacklog), keys(report.ByRate)}
+}
+
+func toBlockedJSON(lanes []lanemq.BlockedLane) []blockedJSON {
+	blocked := make([]blockedJSON, len(lanes))
+	for i, l := range lanes {
 		blocked[i] = blockedJSON{
 			Key: l.Key, SubKey: l.SubKey, Reason: l.Reason, Backlog: l.Backlog, At: showLocation(l.Location), Attempts: l.Attempts, LastError: l.LastError,
 			Since: l.Since.UTC(), RetryAt: l.RetryAt.UTC(), Holder: l.Holder, Transaction: l.Transaction, ProducerGroup: l.ProducerGroup,
@@ -109,5 +113,5 @@ func toLanesJSON(group string, state lanemq.GroupStatus, report lanemq.LanesRepo
 			blocked[i].Barrier = showLocation(lanemq.Location{Partition: l.Partition, Offset: l.Barrier})
 		}
 	}
-	return lanesJSON{toGroupJSON(group, state), blocked, keys(report.ByBacklog), keys(report.ByRate)}
+	return blocked
 }

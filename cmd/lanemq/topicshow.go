@@ -25,20 +25,22 @@ func toTopicJSON(t lanemq.TopicInfo) topicJSON {
 
 type topicStatusJSON struct {
 	topicJSON
-	Unconfirmed    usage       `json:"unconfirmed"`
-	Stored         uint64      `json:"stored"`
-	JournalBytes   uint64      `json:"journal_bytes"`
-	Delayed        uint64      `json:"delayed"`
-	Undecided      uint64      `json:"undecided"`
-	InDoubt        uint64      `json:"in_doubt"`
-	Expired        uint64      `json:"expired"`
-	Retained       uint64      `json:"retained"`
-	Subscribers    int         `json:"subscribers"`
-	CutOff         uint64      `json:"cut_off"`
-	EndedGroups    uint64      `json:"ended_groups"`
-	EndedMessages  uint64      `json:"ended_messages"`
-	Groups         []groupJSON `json:"groups"`
-	UnlistedGroups int         `json:"unlisted_groups"`
+	Unconfirmed     usage       `json:"unconfirmed"`
+	Stored          uint64      `json:"stored"`
+	JournalBytes    uint64      `json:"journal_bytes"`
+	Delayed         uint64      `json:"delayed"`
+	Undecided       uint64      `json:"undecided"`
+	InDoubt         uint64      `json:"in_doubt"`
+	OldestUndecided int64       `json:"oldest_undecided_ms"`
+	Duplicates      uint64      `json:"duplicates"`
+	Expired         uint64      `json:"expired"`
+	Retained        uint64      `json:"retained"`
+	Subscribers     int         `json:"subscribers"`
+	CutOff          uint64      `json:"cut_off"`
+	EndedGroups     uint64      `json:"ended_groups"`
+	EndedMessages   uint64      `json:"ended_messages"`
+	Groups          []groupJSON `json:"groups"`
+	UnlistedGroups  int         `json:"unlisted_groups"`
 }
 
 func groupsJSON(t lanemq.TopicStatus) []groupJSON {
@@ -92,6 +94,7 @@ func showTopic(cmd *cobra.Command, admin *lanemq.Admin, args []string, asJSON bo
 		return printJSON(w, topicStatusJSON{
 			topicJSON: toTopicJSON(info), Unconfirmed: used, Stored: t.Stored, JournalBytes: t.JournalBytes, Delayed: t.Delayed,
 			Undecided: t.Undecided, InDoubt: t.InDoubt, Expired: t.Expired, Retained: t.Retained, Subscribers: t.Subscribers, CutOff: t.CutOff,
+			OldestUndecided: t.OldestUndecided.Milliseconds(), Duplicates: t.Duplicates,
 			EndedGroups: t.EndedGroups, EndedMessages: t.EndedMessages, Groups: groupsJSON(t), UnlistedGroups: t.UnlistedGroups,
 		})
 	}

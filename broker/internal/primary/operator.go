@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/broker/internal/auth"
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -30,7 +31,7 @@ func (p *Primary) DecideHalf(ctx context.Context, request *wire.DecideHalfReques
 	if decided != nil {
 		p.set.cfg.Logger.Warn("an operator has decided a half", "topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index,
 			"transaction", uuid.UUID(decided.GetTransaction()).String(), "producer_group", decided.GetProducerGroup(),
-			"messages", len(decided.GetLanes()), "commit", request.GetCommit(), "durable", err == nil)
+			"messages", len(decided.GetLanes()), "commit", request.GetCommit(), "user", auth.CallerOf(ctx).GetName(), "durable", err == nil)
 	}
 	return &wire.DecideHalfResponse{}, err
 }
