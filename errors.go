@@ -14,7 +14,8 @@ var (
 	ErrInvalid = errors.New("lanemq: invalid")
 	// ErrTooLarge means that the input is past the limit that the error names.
 	ErrTooLarge = errors.New("lanemq: too large")
-	// ErrFull means that the broker is at a limit, or a quota is full. Retry once it has drained.
+	// ErrFull means that the broker is at a limit, or a quota is full. Retry once it
+	// has drained, or after [RetryDelay].
 	ErrFull = errors.New("lanemq: full")
 	// ErrUnavailable means that the broker could not be reached in time, or cannot
 	// tell just now whether the message is a duplicate. Retry.
@@ -110,7 +111,11 @@ func fromWire(e *wire.Error) error {
 	case wire.Code_CODE_LEASE_LOST:
 		kind = ErrLeaseLost
 	}
-	return fmt.Errorf("%w: %s", kind, e.GetReason())
+	err := fmt.Errorf("%w: %s", kind, e.GetReason())
+	if pause := millis(int64(e.GetRetryAfterMs())); pause > 0 {
+		return &overloadError{cause{err}, min(pause, maxPause)}
+	}
+	return err
 }
 
 // fromRPC is fromWire for the error of a call or a stream.

@@ -27,7 +27,7 @@ func (o *outlet) nextFrame() *frame {
 	p := o.producer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	o.failure = ""
+	o.failure, o.breaker.lostSince = "", time.Time{}
 	expected := min(len(o.queue), wire.MaxFrameMessages)
 	request := &wire.ProduceRequest{Messages: make([][]byte, 0, expected), NeedsStrong: o.producer.needsStrong}
 	f := &frame{request: request, items: make([]*item, 0, expected), firstSent: time.Now()}
@@ -85,6 +85,7 @@ func (o *outlet) exchange(f *frame) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
+	o.breaker.lostSince = time.Time{}
 	var again []*item
 	refusals, index, offset := refusalReader(response.GetRefusedMessages()), 0, response.GetFirstOffset()
 	duplicates, originals := response.GetDuplicates(), response.GetOriginals()
@@ -111,7 +112,9 @@ func (o *outlet) exchange(f *frame) error {
 			offset += uint64(it.messageCount())
 			p.settle(it, nil)
 		case refusal.GetCode() != wire.Code_CODE_BEHIND_REFUSED:
-			p.settle(it, fromWire(refusal))
+			err := fromWire(refusal)
+			o.breaker.notice(err)
+			p.settle(it, err)
 		case !it.settled:
 			// Whether it may pass the refused message depends on whose that was.
 			it.sent = false

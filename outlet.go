@@ -1,6 +1,7 @@
 package lanemq
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -36,6 +37,7 @@ type outlet struct {
 	decisions []*item
 	abandoned int    // how many of the queued items are settled already
 	failure   string // why there is no stream
+	breaker   breaker
 	// waitingSince is when it began to wait for a stream or an answer, if it does.
 	waitingSince time.Time
 
@@ -94,7 +96,8 @@ func (o *outlet) run() {
 	idle := time.NewTicker(outletIdleTime)
 	defer idle.Stop()
 	var inFlight *frame
-	// Keyless messages keep away until it has a stream again, so it must try unasked.
+	// Keyless messages keep away until it has a stream again, and with an open breaker
+	// all do, so it must try unasked.
 	for failures, probing := 0, false; inFlight != nil || probing || o.waitForItems(idle); {
 		err := o.connect()
 		// Items stay in the queue while there is no stream, so that a call
@@ -118,7 +121,7 @@ func (o *outlet) run() {
 		o.disconnect()
 		failures++
 		refused := o.fail(inFlight, wire.AsError(err), failures)
-		if probing = !refused && len(o.target.downSince) > 1; refused {
+		if probing = !refused && (len(o.target.downSince) > 1 || o.producer.breakAfter > 0); refused {
 			inFlight = nil
 		}
 		if !link.WaitToRedial(o.producer.ctx, failures) {
@@ -214,8 +217,10 @@ func (o *outlet) fail(inFlight *frame, cause *wire.Error, failures int) bool {
 		o.divertKeyless()
 	}
 	if cause.GetCode() == wire.Code_CODE_UNAVAILABLE {
+		o.breaker.lostSince = cmp.Or(o.breaker.lostSince, time.Now())
 		return false
 	}
+	o.breaker.lostSince = time.Time{}
 	err := fromWire(cause)
 	if inFlight != nil {
 		for _, it := range slices.Concat(inFlight.items, inFlight.decisions) {

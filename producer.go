@@ -37,6 +37,11 @@ type ProducerConfig struct {
 	// [Eventual] or in [Broadcast] mode, for a caller that forgets them once they
 	// are acked. Such topics always refuse halves.
 	NeedsStrong bool
+	// BreakAfter has publishes fail at once, with [ErrUnavailable], while their
+	// partition has been out of reach for so long. Default: each waits for it until
+	// its deadline. They always fail at once during a pause that the broker has
+	// asked for; see [RetryDelay].
+	BreakAfter time.Duration
 }
 
 // Producer publishes messages. It is safe for concurrent use, and faster when
@@ -49,6 +54,7 @@ type Producer struct {
 	id          uuid.UUID
 	group       string
 	needsStrong bool
+	breakAfter  time.Duration
 	bufferBytes int64
 	buffer      *semaphore.Weighted
 	buffers     wire.Buffers
@@ -71,8 +77,8 @@ type Producer struct {
 
 // NewProducer checks cfg and returns a producer.
 func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
-	if cfg.BufferBytes < 0 {
-		return nil, invalidf("ProducerConfig.BufferBytes is negative")
+	if cfg.BufferBytes < 0 || cfg.BreakAfter < 0 {
+		return nil, invalidf("ProducerConfig.BufferBytes or BreakAfter is negative")
 	}
 	if cfg.Group != "" || cfg.Checker != nil {
 		if refusal := wire.CheckName("producer group", cfg.Group); refusal != nil {
@@ -84,6 +90,7 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 		id:          uuid.New(),
 		group:       cfg.Group,
 		needsStrong: cfg.NeedsStrong,
+		breakAfter:  cfg.BreakAfter,
 		bufferBytes: int64(cmp.Or(cfg.BufferBytes, defaultBufferBytes)),
 		outlets:     map[target]*outlet{},
 	}
@@ -190,6 +197,10 @@ func (p *Producer) submit(ctx context.Context, r *Result) error {
 		}
 		if o == nil || o.target != it.target {
 			o = p.outlet(it.target)
+		}
+		if err := o.refusal(); err != nil && it.decision == nil {
+			p.settle(it, err)
+			continue
 		}
 		o.push(it)
 	}

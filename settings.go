@@ -1,6 +1,7 @@
 package lanemq
 
 import (
+	"math"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/wire"
@@ -25,6 +26,13 @@ type Settings struct {
 	// TopicQuota is for each topic, and DomainQuota for all of a domain's topics
 	// together. A tier has a quota of its own. A topic cannot set DomainQuota.
 	TopicQuota, DomainQuota Quota
+	// DomainRate is for all of a domain's topics together.
+	DomainRate Rate
+	// MaxTopics is for a domain, and MaxGroups and MaxUndecided, which counts half
+	// messages, for each of its partitions. Past one, the answer is [ErrFull].
+	// Defaults: 50,000, and the most: 100,000 and a million. A topic can set none
+	// of these, nor DomainRate.
+	MaxTopics, MaxGroups, MaxUndecided int64
 	// Mode's default is [FanOut], and Consistency's is [Strong].
 	Mode        Mode
 	Consistency Consistency
@@ -47,6 +55,22 @@ type Settings struct {
 type Quota struct {
 	Messages, Bytes int64
 }
+
+// Rate refuses publishes with [ErrFull] past so many messages or bytes a second.
+// A second's worth may come at once. Each node counts what goes to its own
+// partitions. Default: [NoLimit].
+type Rate struct {
+	Messages, Bytes int64
+}
+
+func (r Rate) toWire() *wire.Rate {
+	if r == (Rate{}) {
+		return nil
+	}
+	return &wire.Rate{Messages: r.Messages, Bytes: r.Bytes}
+}
+
+func toRate(r *wire.Rate) Rate { return Rate{Messages: r.GetMessages(), Bytes: r.GetBytes()} }
 
 // DeclaredGroup is one of [Settings.Groups]. It starts at [Earliest] or
 // [Latest], and has no limits.
@@ -99,11 +123,15 @@ func (s Settings) toWire(ofTopic bool) (*wire.Settings, error) {
 		return nil, invalidf("the consistency is %q; it must be %q or %q", s.Consistency, Strong, Eventual)
 	case s.DedupWindow < 0 || s.Retention < 0 || s.TTL < NoLimit:
 		return nil, invalidf("the dedup window, the retention or the TTL is negative")
+	case min(s.MaxTopics, s.MaxGroups, s.MaxUndecided) < 0:
+		return nil, invalidf("the limit on topics, groups or undecided messages is negative")
 	}
+	most := func(n int64) uint32 { return uint32(min(n, math.MaxUint32)) }
 	sent := &wire.Settings{
 		DedupWindowMs: ceilMillis(s.DedupWindow), TtlMs: int64(ceilMillis(s.TTL)),
 		RetentionMs: ceilMillis(s.Retention), RetentionBytes: uint64(s.RetentionBytes),
-		TopicQuota: s.TopicQuota.toWire(), DomainQuota: s.DomainQuota.toWire(),
+		TopicQuota: s.TopicQuota.toWire(), DomainQuota: s.DomainQuota.toWire(), DomainRate: s.DomainRate.toWire(),
+		MaxTopics: most(s.MaxTopics), MaxGroups: most(s.MaxGroups), MaxUndecided: most(s.MaxUndecided),
 		Mode: mode, Consistency: consistency, AutoCreate: s.AutoCreate, Transient: s.Transient,
 	}
 	if s.TTL == NoLimit {
@@ -144,7 +172,8 @@ func toSettings(s *wire.Settings) Settings {
 	read := Settings{
 		DedupWindow: millis(int64(s.GetDedupWindowMs())), TTL: max(millis(s.GetTtlMs()), NoLimit),
 		Retention: millis(int64(s.GetRetentionMs())), RetentionBytes: int64(s.GetRetentionBytes()),
-		TopicQuota: toQuota(s.GetTopicQuota()), DomainQuota: toQuota(s.GetDomainQuota()),
+		TopicQuota: toQuota(s.GetTopicQuota()), DomainQuota: toQuota(s.GetDomainQuota()), DomainRate: toRate(s.GetDomainRate()),
+		MaxTopics: int64(s.GetMaxTopics()), MaxGroups: int64(s.GetMaxGroups()), MaxUndecided: int64(s.GetMaxUndecided()),
 		Mode: keyOf(modes, s.GetMode()), Consistency: keyOf(consistencies, s.GetConsistency()), AutoCreate: s.AutoCreate, Transient: s.Transient,
 	}
 	for _, g := range s.GetGroups() {

@@ -13,6 +13,8 @@ type User struct {
 	Name string
 	// Grants add up. At most 64.
 	Grants []Grant
+	// Rate bounds what the user publishes, to all topics together.
+	Rate Rate
 }
 
 // Grant gives rights on some topics.
@@ -34,7 +36,7 @@ type Grant struct {
 }
 
 func (u User) toWire() *wire.User {
-	sent := &wire.User{Name: wire.Reason(u.Name)}
+	sent := &wire.User{Name: wire.Reason(u.Name), Rate: u.Rate.toWire()}
 	for _, g := range u.Grants {
 		sent.Grants = append(sent.Grants, &wire.Grant{
 			Domain: wire.Reason(g.Domain), Topics: wire.Reason(g.Topics), Keys: g.Keys, Publish: g.Publish, Consume: g.Consume, Admin: g.Admin,
@@ -44,7 +46,7 @@ func (u User) toWire() *wire.User {
 }
 
 func toUser(u *wire.User) User {
-	read := User{Name: u.GetName()}
+	read := User{Name: u.GetName(), Rate: toRate(u.GetRate())}
 	for _, g := range u.GetGrants() {
 		read.Grants = append(read.Grants, Grant{
 			Domain: g.GetDomain(), Topics: g.GetTopics(), Keys: g.GetKeys(), Publish: g.GetPublish(), Consume: g.GetConsume(), Admin: g.GetAdmin(),

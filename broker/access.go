@@ -45,7 +45,7 @@ func (cfg Config) checkAccess() error {
 }
 
 func (cfg Config) security() (rpc.Config, error) {
-	security := rpc.Config{RootToken: cfg.RootToken}
+	security := rpc.Config{RootToken: cfg.RootToken, MaxConnections: cfg.MaxConnections}
 	if cfg.TLS == (TLSConfig{}) {
 		return security, nil
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net"
 	"time"
@@ -36,8 +37,8 @@ type Config struct {
 	// have the same first store, which holds the catalog, are one cluster.
 	Stores []string
 	// Proxy runs a node that owns nothing, and forwards to the broker at these
-	// addresses. Only Listen, AllowAnonymous, TLS and Logger apply to it: it passes
-	// each caller's token on, and the broker checks that.
+	// addresses. Only Listen, AllowAnonymous, TLS, MaxConnections and Logger apply to it:
+	// it passes each caller's token on, and the broker checks that.
 	Proxy []string
 
 	// Dedup is the URL of a Redis or PostgreSQL to index dedup IDs in, the same
@@ -86,6 +87,16 @@ type Config struct {
 	// At the limit publishes fail with [lanemq.ErrFull], and consuming goes on.
 	// Go's collector may use as much again. Default: 1 GiB.
 	LaneBytes int64
+	// InFlightBytes bounds the messages on their way to each store, and half of it
+	// each user's. At the limit a publish waits for a second, and then fails with
+	// [lanemq.ErrFull]. Default: 128 MiB.
+	InFlightBytes int64
+	// MinFreeBytes has publishes fail with [lanemq.ErrFull] while Dir's disk has less
+	// room, which is kept for confirms and compactions. Default: 256 MiB.
+	MinFreeBytes int64
+	// MaxConnections bounds the clients and other nodes that are served at once.
+	// Default: 10,000.
+	MaxConnections int
 	// CacheBytes bounds the recent batches that are kept in memory, so that
 	// consumers need not read them from disk. Default: 64 MiB.
 	CacheBytes int
@@ -118,6 +129,7 @@ func (cfg Config) checked() (Config, error) {
 	}{
 		{"Retention", int64(cfg.Retention)}, {"RetentionBytes", cfg.RetentionBytes},
 		{"MaxBacklog", int64(cfg.MaxBacklog)}, {"LaneBytes", cfg.LaneBytes}, {"CacheBytes", int64(cfg.CacheBytes)},
+		{"InFlightBytes", cfg.InFlightBytes}, {"MinFreeBytes", cfg.MinFreeBytes}, {"MaxConnections", int64(cfg.MaxConnections)},
 		{"CheckAfter", int64(cfg.CheckAfter)}, {"MaxCheckInterval", int64(cfg.MaxCheckInterval)},
 	} {
 		if field.value < 0 {
@@ -129,6 +141,9 @@ func (cfg Config) checked() (Config, error) {
 	cfg.RetentionBytes = cmp.Or(cfg.RetentionBytes, 10<<30)
 	cfg.MaxBacklog = cmp.Or(cfg.MaxBacklog, 10_000_000)
 	cfg.LaneBytes = cmp.Or(cfg.LaneBytes, 1<<30)
+	cfg.InFlightBytes = cmp.Or(cfg.InFlightBytes, 128<<20)
+	cfg.MinFreeBytes = cmp.Or(cfg.MinFreeBytes, 256<<20)
+	cfg.MaxConnections = min(cmp.Or(cfg.MaxConnections, 10_000), math.MaxInt32/2)
 	cfg.CacheBytes = cmp.Or(cfg.CacheBytes, 64<<20)
 	cfg.CheckAfter = cmp.Or(cfg.CheckAfter, 5*time.Second)
 	cfg.MaxCheckInterval = cmp.Or(cfg.MaxCheckInterval, max(time.Minute, cfg.CheckAfter))
@@ -161,7 +176,7 @@ func (cfg Config) checkKind() error {
 
 func (cfg Config) primaries() primary.Config {
 	return primary.Config{
-		CacheBytes: cfg.CacheBytes, LaneBytes: cfg.LaneBytes, Logger: cfg.Logger,
+		CacheBytes: cfg.CacheBytes, LaneBytes: cfg.LaneBytes, InFlightBytes: cfg.InFlightBytes, MinFreeBytes: cfg.MinFreeBytes, Logger: cfg.Logger,
 		Partition: partition.Config{
 			MaxBacklog: cfg.MaxBacklog, CheckAfter: cfg.CheckAfter, MaxCheckInterval: cfg.MaxCheckInterval,
 			SegmentMessages: segmentMessages, Jitter: rand.Float64,

@@ -48,8 +48,11 @@ type fixture struct {
 	producer *lanemq.Producer
 }
 
-func startOn(t *testing.T, s store.Store) *fixture {
-	cfg, err := Config{Dir: "unused", Listen: "127.0.0.1:0"}.checked()
+func startOn(t *testing.T, s store.Store) *fixture { return startWith(t, s, Config{}) }
+
+func startWith(t *testing.T, s store.Store, cfg Config) *fixture {
+	cfg.Dir, cfg.Listen = "unused", "127.0.0.1:0"
+	cfg, err := cfg.checked()
 	require.NoError(t, err)
 	f := &fixture{t: t}
 	ids, err := pebblewindow.Open(vfs.NewMem(), windowDir, cfg.Logger)

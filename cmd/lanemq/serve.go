@@ -86,6 +86,9 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.Var(newSize(&cfg.RetentionBytes, 10<<30), "retention-bytes", "a partition's size past which confirmed messages go sooner")
 	flags.Var(newAmount(&cfg.MaxBacklog, 10_000_000), "max-backlog", "unconfirmed messages of one group and partition at which publishes are refused")
 	flags.Var(newSize(&cfg.LaneBytes, 1<<30), "lane-bytes", "memory for unconfirmed messages at which publishes are refused")
+	flags.Var(newSize(&cfg.InFlightBytes, 128<<20), "in-flight-bytes", "messages on their way to a store at which publishes wait, and are then refused")
+	flags.Var(newSize(&cfg.MinFreeBytes, 256<<20), "min-free-bytes", "room on the data folder's disk below which publishes are refused")
+	flags.Var(newAmount(&cfg.MaxConnections, 10_000), "max-connections", "clients and other nodes that are served at once on --listen")
 	flags.Var(newSize(&f.cacheBytes, 64<<20), "cache-bytes", "memory for recent batches, which consumers then need not read from the store")
 	flags.Var(newPeriod(&cfg.CheckAfter, 5*time.Second), "check-after", "how long a half message is undecided before the first check-back")
 	flags.Var(newPeriod(&cfg.MaxCheckInterval, time.Minute), "max-check-interval", "the longest wait between check-backs")
@@ -131,7 +134,7 @@ func checkMix(flags *pflag.FlagSet) error {
 	if idle := given("advertise", "store-schema", "node-lease"); len(idle) > 0 && !flags.Changed("store") {
 		return fmt.Errorf("--%s needs --store", idle[0])
 	}
-	idle := given("dedup", "retention", "retention-bytes", "max-backlog", "lane-bytes", "cache-bytes", "check-after", "max-check-interval")
+	idle := given("dedup", "retention", "retention-bytes", "max-backlog", "lane-bytes", "in-flight-bytes", "min-free-bytes", "cache-bytes", "check-after", "max-check-interval")
 	if len(idle) > 0 && flags.Changed("proxy") {
 		return fmt.Errorf("--%s does not apply to a proxy; set it on the nodes", idle[0])
 	}

@@ -37,6 +37,12 @@ func settingFields(s *lanemq.Settings, ofTopic bool) *pflag.FlagSet {
 	quota("topic-quota", &s.TopicQuota, "a topic")
 	if !ofTopic {
 		quota("domain-quota", &s.DomainQuota, "all its topics")
+		add("domain-rate-messages", orNone(&s.DomainRate.Messages, (*count)(&s.DomainRate.Messages)),
+			`the messages a second that each node takes for all its topics, or "none"`)
+		add("domain-rate-bytes", orNone(&s.DomainRate.Bytes, (*size)(&s.DomainRate.Bytes)), "the same for their size")
+		add("max-topics", orInherit(&s.MaxTopics, (*count)(&s.MaxTopics)), "the most topics")
+		add("max-groups", orInherit(&s.MaxGroups, (*count)(&s.MaxGroups)), "the most groups in a topic")
+		add("max-undecided", orInherit(&s.MaxUndecided, (*count)(&s.MaxUndecided)), "the most undecided half messages in a partition")
 		add("auto-create", toggle{&s.AutoCreate}, "whether topics are made on first use")
 	}
 	add("transient", toggle{&s.Transient}, "whether messages count as confirmed while a topic has no group")

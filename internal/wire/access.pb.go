@@ -30,6 +30,7 @@ type User struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// At most 64.
 	Grants        []*Grant `protobuf:"bytes,2,rep,name=grants,proto3" json:"grants,omitempty"`
+	Rate          *Rate    `protobuf:"bytes,3,opt,name=rate,proto3" json:"rate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +75,13 @@ func (x *User) GetName() string {
 func (x *User) GetGrants() []*Grant {
 	if x != nil {
 		return x.Grants
+	}
+	return nil
+}
+
+func (x *User) GetRate() *Rate {
+	if x != nil {
+		return x.Rate
 	}
 	return nil
 }
@@ -522,10 +530,11 @@ var File_lanemq_v1_access_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x16lanemq/v1/access.proto\x12\tlanemq.v1\"D\n" +
+	"\x16lanemq/v1/access.proto\x12\tlanemq.v1\x1a\x18lanemq/v1/settings.proto\"i\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
-	"\x06grants\x18\x02 \x03(\v2\x10.lanemq.v1.GrantR\x06grants\"\x95\x01\n" +
+	"\x06grants\x18\x02 \x03(\v2\x10.lanemq.v1.GrantR\x06grants\x12#\n" +
+	"\x04rate\x18\x03 \x01(\v2\x0f.lanemq.v1.RateR\x04rate\"\x95\x01\n" +
 	"\x05Grant\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12\x16\n" +
 	"\x06topics\x18\x02 \x01(\tR\x06topics\x12\x12\n" +
@@ -574,17 +583,19 @@ var file_lanemq_v1_access_proto_goTypes = []any{
 	(*DeleteUserResponse)(nil),     // 7: lanemq.v1.DeleteUserResponse
 	(*ListUsersRequest)(nil),       // 8: lanemq.v1.ListUsersRequest
 	(*ListUsersResponse)(nil),      // 9: lanemq.v1.ListUsersResponse
+	(*Rate)(nil),                   // 10: lanemq.v1.Rate
 }
 var file_lanemq_v1_access_proto_depIdxs = []int32{
-	1, // 0: lanemq.v1.User.grants:type_name -> lanemq.v1.Grant
-	0, // 1: lanemq.v1.DescribeCallerResponse.user:type_name -> lanemq.v1.User
-	0, // 2: lanemq.v1.PutUserRequest.user:type_name -> lanemq.v1.User
-	0, // 3: lanemq.v1.ListUsersResponse.users:type_name -> lanemq.v1.User
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	1,  // 0: lanemq.v1.User.grants:type_name -> lanemq.v1.Grant
+	10, // 1: lanemq.v1.User.rate:type_name -> lanemq.v1.Rate
+	0,  // 2: lanemq.v1.DescribeCallerResponse.user:type_name -> lanemq.v1.User
+	0,  // 3: lanemq.v1.PutUserRequest.user:type_name -> lanemq.v1.User
+	0,  // 4: lanemq.v1.ListUsersResponse.users:type_name -> lanemq.v1.User
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_access_proto_init() }
@@ -592,6 +603,7 @@ func file_lanemq_v1_access_proto_init() {
 	if File_lanemq_v1_access_proto != nil {
 		return
 	}
+	file_lanemq_v1_settings_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

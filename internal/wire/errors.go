@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,6 +18,13 @@ func Errorf(code Code, format string, args ...any) *Error {
 // Unavailablef returns a refusal that is worth a retry.
 func Unavailablef(format string, args ...any) *Error {
 	return Errorf(Code_CODE_UNAVAILABLE, format, args...)
+}
+
+// Overloadedf returns a refusal that asks for a pause.
+func Overloadedf(pause time.Duration, format string, args ...any) *Error {
+	e := Errorf(Code_CODE_FULL, format, args...)
+	e.RetryAfterMs = uint32(pause.Milliseconds())
+	return e
 }
 
 // Untouched returns err as a refusal that says its request was never looked at.

@@ -26,6 +26,10 @@ const (
 	// MaxDuration keeps every time within 64 bits of nanoseconds.
 	MaxDuration       = 100 * 366 * 24 * time.Hour
 	MaxDeclaredGroups = 64
+	// MaxTopics is for a broker, and the others for a partition.
+	MaxTopics    = 100_000
+	MaxGroups    = 100_000
+	MaxUndecided = 1_000_000
 )
 
 // MaxRecordBytes bounds a record's value.

@@ -434,7 +434,9 @@ type Error struct {
 	// looked at.
 	Untouched bool `protobuf:"varint,3,opt,name=untouched,proto3" json:"untouched,omitempty"`
 	// With CODE_DUPLICATE: the offset of the message that is stored.
-	Original      uint64 `protobuf:"varint,4,opt,name=original,proto3" json:"original,omitempty"`
+	Original uint64 `protobuf:"varint,4,opt,name=original,proto3" json:"original,omitempty"`
+	// With CODE_FULL, if not 0: send this partition no message for so long.
+	RetryAfterMs  uint32 `protobuf:"varint,5,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +499,13 @@ func (x *Error) GetOriginal() uint64 {
 	return 0
 }
 
+func (x *Error) GetRetryAfterMs() uint32 {
+	if x != nil {
+		return x.RetryAfterMs
+	}
+	return 0
+}
+
 var File_lanemq_v1_message_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_message_proto_rawDesc = "" +
@@ -520,12 +529,13 @@ const file_lanemq_v1_message_proto_rawDesc = "" +
 	"\tPartition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x19\n" +
-	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"~\n" +
+	"\btopic_id\x18\x03 \x01(\x04R\atopicId\"\xa4\x01\n" +
 	"\x05Error\x12#\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x0f.lanemq.v1.CodeR\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
 	"\tuntouched\x18\x03 \x01(\bR\tuntouched\x12\x1a\n" +
-	"\boriginal\x18\x04 \x01(\x04R\boriginal*\xf1\x02\n" +
+	"\boriginal\x18\x04 \x01(\x04R\boriginal\x12$\n" +
+	"\x0eretry_after_ms\x18\x05 \x01(\rR\fretryAfterMs*\xf1\x02\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_INVALID\x10\x01\x12\x12\n" +

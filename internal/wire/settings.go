@@ -28,16 +28,29 @@ func CheckSettings(s *Settings, ofTopic bool) *Error {
 		return Errorf(Code_CODE_INVALID, "the retention's size must be positive")
 	case min(topic.GetMessages(), topic.GetBytes(), domain.GetMessages(), domain.GetBytes()) < NoLimit:
 		return Errorf(Code_CODE_INVALID, "a quota must be positive, or none")
+	case min(s.GetDomainRate().GetMessages(), s.GetDomainRate().GetBytes()) < NoLimit:
+		return Errorf(Code_CODE_INVALID, "a rate must be positive, or none")
+	case s.GetMaxTopics() > MaxTopics || s.GetMaxGroups() > MaxGroups || s.GetMaxUndecided() > MaxUndecided:
+		return Errorf(Code_CODE_INVALID, "a domain may allow at most %d topics, %d groups and %d undecided messages", MaxTopics, MaxGroups, MaxUndecided)
 	case !knownMode:
 		return Errorf(Code_CODE_INVALID, "the mode must be fan-out, priority or broadcast")
 	case !knownConsistency:
 		return Errorf(Code_CODE_INVALID, "the consistency must be strong or eventual")
-	case ofTopic && (domain.GetMessages() != 0 || domain.GetBytes() != 0):
-		return Errorf(Code_CODE_INVALID, "a topic cannot set its domain's quota")
+	case ofTopic && DomainLimits(s) != DomainLimits(nil):
+		return Errorf(Code_CODE_INVALID, "a topic cannot set its domain's quota, rate or limits")
 	case ofTopic && s != nil && s.AutoCreate != nil:
 		return Errorf(Code_CODE_INVALID, "only a domain can say whether topics are made on first use")
 	}
 	return checkDeclared(s)
+}
+
+// DomainLimits are the settings that keep a domain from crowding out others, for comparison.
+func DomainLimits(s *Settings) [7]int64 {
+	quota, rate := s.GetDomainQuota(), s.GetDomainRate()
+	return [...]int64{
+		quota.GetMessages(), quota.GetBytes(), rate.GetMessages(), rate.GetBytes(),
+		int64(s.GetMaxTopics()), int64(s.GetMaxGroups()), int64(s.GetMaxUndecided()),
+	}
 }
 
 func checkDeclared(s *Settings) *Error {

@@ -151,7 +151,14 @@ type Settings struct {
 	Transient *bool `protobuf:"varint,10,opt,name=transient,proto3,oneof" json:"transient,omitempty"`
 	// Made in each topic. They add to the inherited ones, and replace those of
 	// the same name. At most 64.
-	Groups        []*DeclaredGroup `protobuf:"bytes,11,rep,name=groups,proto3" json:"groups,omitempty"`
+	Groups []*DeclaredGroup `protobuf:"bytes,11,rep,name=groups,proto3" json:"groups,omitempty"`
+	// For all of a domain's topics together. Like the next three, it is not for a topic.
+	DomainRate *Rate `protobuf:"bytes,12,opt,name=domain_rate,json=domainRate,proto3" json:"domain_rate,omitempty"`
+	// The most topics in a domain, and groups and undecided messages in each of
+	// its partitions. Defaults: 50,000, and the most: 100,000 and a million.
+	MaxTopics     uint32 `protobuf:"varint,13,opt,name=max_topics,json=maxTopics,proto3" json:"max_topics,omitempty"`
+	MaxGroups     uint32 `protobuf:"varint,14,opt,name=max_groups,json=maxGroups,proto3" json:"max_groups,omitempty"`
+	MaxUndecided  uint32 `protobuf:"varint,15,opt,name=max_undecided,json=maxUndecided,proto3" json:"max_undecided,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +270,88 @@ func (x *Settings) GetGroups() []*DeclaredGroup {
 	return nil
 }
 
+func (x *Settings) GetDomainRate() *Rate {
+	if x != nil {
+		return x.DomainRate
+	}
+	return nil
+}
+
+func (x *Settings) GetMaxTopics() uint32 {
+	if x != nil {
+		return x.MaxTopics
+	}
+	return 0
+}
+
+func (x *Settings) GetMaxGroups() uint32 {
+	if x != nil {
+		return x.MaxGroups
+	}
+	return 0
+}
+
+func (x *Settings) GetMaxUndecided() uint32 {
+	if x != nil {
+		return x.MaxUndecided
+	}
+	return 0
+}
+
+// Rate bounds what is published in a second, to each node's partitions. A
+// second's worth may come at once. Default: none.
+type Rate struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Messages      int64                  `protobuf:"zigzag64,1,opt,name=messages,proto3" json:"messages,omitempty"`
+	Bytes         int64                  `protobuf:"zigzag64,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rate) Reset() {
+	*x = Rate{}
+	mi := &file_lanemq_v1_settings_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rate) ProtoMessage() {}
+
+func (x *Rate) ProtoReflect() protoreflect.Message {
+	mi := &file_lanemq_v1_settings_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rate.ProtoReflect.Descriptor instead.
+func (*Rate) Descriptor() ([]byte, []int) {
+	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Rate) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *Rate) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // Quota refuses messages while so much is unconfirmed. Default: none.
 type Quota struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -274,7 +363,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_lanemq_v1_settings_proto_msgTypes[1]
+	mi := &file_lanemq_v1_settings_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -286,7 +375,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_settings_proto_msgTypes[1]
+	mi := &file_lanemq_v1_settings_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -299,7 +388,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{1}
+	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Quota) GetMessages() int64 {
@@ -327,7 +416,7 @@ type DeclaredGroup struct {
 
 func (x *DeclaredGroup) Reset() {
 	*x = DeclaredGroup{}
-	mi := &file_lanemq_v1_settings_proto_msgTypes[2]
+	mi := &file_lanemq_v1_settings_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +428,7 @@ func (x *DeclaredGroup) String() string {
 func (*DeclaredGroup) ProtoMessage() {}
 
 func (x *DeclaredGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_settings_proto_msgTypes[2]
+	mi := &file_lanemq_v1_settings_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +441,7 @@ func (x *DeclaredGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeclaredGroup.ProtoReflect.Descriptor instead.
 func (*DeclaredGroup) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{2}
+	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DeclaredGroup) GetName() string {
@@ -382,7 +471,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_lanemq_v1_settings_proto_msgTypes[3]
+	mi := &file_lanemq_v1_settings_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +483,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_lanemq_v1_settings_proto_msgTypes[3]
+	mi := &file_lanemq_v1_settings_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +496,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{3}
+	return file_lanemq_v1_settings_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Route) GetName() string {
@@ -442,7 +531,7 @@ var File_lanemq_v1_settings_proto protoreflect.FileDescriptor
 
 const file_lanemq_v1_settings_proto_rawDesc = "" +
 	"\n" +
-	"\x18lanemq/v1/settings.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\"\xf5\x03\n" +
+	"\x18lanemq/v1/settings.proto\x12\tlanemq.v1\x1a\x15lanemq/v1/group.proto\"\x8a\x05\n" +
 	"\bSettings\x12&\n" +
 	"\x0fdedup_window_ms\x18\x01 \x01(\x04R\rdedupWindowMs\x12\x15\n" +
 	"\x06ttl_ms\x18\x02 \x01(\x12R\x05ttlMs\x12!\n" +
@@ -457,10 +546,20 @@ const file_lanemq_v1_settings_proto_rawDesc = "" +
 	"autoCreate\x88\x01\x01\x12!\n" +
 	"\ttransient\x18\n" +
 	" \x01(\bH\x01R\ttransient\x88\x01\x01\x120\n" +
-	"\x06groups\x18\v \x03(\v2\x18.lanemq.v1.DeclaredGroupR\x06groupsB\x0e\n" +
+	"\x06groups\x18\v \x03(\v2\x18.lanemq.v1.DeclaredGroupR\x06groups\x120\n" +
+	"\vdomain_rate\x18\f \x01(\v2\x0f.lanemq.v1.RateR\n" +
+	"domainRate\x12\x1d\n" +
+	"\n" +
+	"max_topics\x18\r \x01(\rR\tmaxTopics\x12\x1d\n" +
+	"\n" +
+	"max_groups\x18\x0e \x01(\rR\tmaxGroups\x12#\n" +
+	"\rmax_undecided\x18\x0f \x01(\rR\fmaxUndecidedB\x0e\n" +
 	"\f_auto_createB\f\n" +
 	"\n" +
-	"_transient\"9\n" +
+	"_transient\"8\n" +
+	"\x04Rate\x12\x1a\n" +
+	"\bmessages\x18\x01 \x01(\x12R\bmessages\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x12R\x05bytes\"9\n" +
 	"\x05Quota\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x12R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x12R\x05bytes\"S\n" +
@@ -495,30 +594,32 @@ func file_lanemq_v1_settings_proto_rawDescGZIP() []byte {
 }
 
 var file_lanemq_v1_settings_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_lanemq_v1_settings_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_lanemq_v1_settings_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_lanemq_v1_settings_proto_goTypes = []any{
 	(Mode)(0),             // 0: lanemq.v1.Mode
 	(Consistency)(0),      // 1: lanemq.v1.Consistency
 	(*Settings)(nil),      // 2: lanemq.v1.Settings
-	(*Quota)(nil),         // 3: lanemq.v1.Quota
-	(*DeclaredGroup)(nil), // 4: lanemq.v1.DeclaredGroup
-	(*Route)(nil),         // 5: lanemq.v1.Route
-	(*GroupConfig)(nil),   // 6: lanemq.v1.GroupConfig
-	(*Filter)(nil),        // 7: lanemq.v1.Filter
+	(*Rate)(nil),          // 3: lanemq.v1.Rate
+	(*Quota)(nil),         // 4: lanemq.v1.Quota
+	(*DeclaredGroup)(nil), // 5: lanemq.v1.DeclaredGroup
+	(*Route)(nil),         // 6: lanemq.v1.Route
+	(*GroupConfig)(nil),   // 7: lanemq.v1.GroupConfig
+	(*Filter)(nil),        // 8: lanemq.v1.Filter
 }
 var file_lanemq_v1_settings_proto_depIdxs = []int32{
-	3, // 0: lanemq.v1.Settings.topic_quota:type_name -> lanemq.v1.Quota
-	3, // 1: lanemq.v1.Settings.domain_quota:type_name -> lanemq.v1.Quota
+	4, // 0: lanemq.v1.Settings.topic_quota:type_name -> lanemq.v1.Quota
+	4, // 1: lanemq.v1.Settings.domain_quota:type_name -> lanemq.v1.Quota
 	0, // 2: lanemq.v1.Settings.mode:type_name -> lanemq.v1.Mode
 	1, // 3: lanemq.v1.Settings.consistency:type_name -> lanemq.v1.Consistency
-	4, // 4: lanemq.v1.Settings.groups:type_name -> lanemq.v1.DeclaredGroup
-	6, // 5: lanemq.v1.DeclaredGroup.config:type_name -> lanemq.v1.GroupConfig
-	7, // 6: lanemq.v1.Route.filter:type_name -> lanemq.v1.Filter
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	5, // 4: lanemq.v1.Settings.groups:type_name -> lanemq.v1.DeclaredGroup
+	3, // 5: lanemq.v1.Settings.domain_rate:type_name -> lanemq.v1.Rate
+	7, // 6: lanemq.v1.DeclaredGroup.config:type_name -> lanemq.v1.GroupConfig
+	8, // 7: lanemq.v1.Route.filter:type_name -> lanemq.v1.Filter
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_lanemq_v1_settings_proto_init() }
@@ -534,7 +635,7 @@ func file_lanemq_v1_settings_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lanemq_v1_settings_proto_rawDesc), len(file_lanemq_v1_settings_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

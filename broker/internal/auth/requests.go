@@ -40,6 +40,9 @@ func (c Caller) Authorize(request proto.Message) *wire.Error {
 		a := r.GetAttach()
 		return c.join(a.GetPartition().GetTopic(), a.GetGroup(), a.GetConfig())
 	case *wire.SubscribeRequest:
+		if r.GetUnattended() {
+			return c.need(Admin, topicOf(r), everyKey)
+		}
 		return c.need(Consume, r.GetPartition().GetTopic(), selectedBy(r.GetFilter()))
 	case *wire.TakeRequest:
 		return c.join(r.GetTopic(), r.GetTaker().GetGroup(), r.GetTaker().GetConfig())
@@ -79,10 +82,7 @@ func (c Caller) AuthorizeRoute(r *wire.Route) *wire.Error {
 
 // AuthorizeLimits refuses a change to what keeps a domain from crowding out others.
 func (c Caller) AuthorizeLimits(old, asked *wire.Settings) *wire.Error {
-	limits := func(s *wire.Settings) [2]int64 {
-		return [...]int64{s.GetDomainQuota().GetMessages(), s.GetDomainQuota().GetBytes()}
-	}
-	return c.unless(c.HasEveryRight() || limits(old) == limits(asked), "change a domain's quota, which takes every right")
+	return c.unless(c.HasEveryRight() || wire.DomainLimits(old) == wire.DomainLimits(asked), "change a domain's quota, rate or limits, which takes every right")
 }
 
 // join is for a group's member. A group that exists takes one only with its own filter.

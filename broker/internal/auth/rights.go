@@ -34,6 +34,8 @@ func CheckUser(u *wire.User) *wire.Error {
 		return err
 	case u.GetName() == Root:
 		return wire.Errorf(wire.Code_CODE_INVALID, "the user %s stands for the nodes' own token", Root)
+	case min(u.GetRate().GetMessages(), u.GetRate().GetBytes()) < wire.NoLimit:
+		return wire.Errorf(wire.Code_CODE_INVALID, "a rate must be positive, or none")
 	case len(u.GetGrants()) > maxGrants:
 		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "the user has %d grants; the limit is %d", len(u.GetGrants()), maxGrants)
 	}

@@ -26,6 +26,7 @@ type Catalog struct {
 	topics map[string]Topic // deleted ones too, for their versions
 	// Kept up to date so that making a topic costs the same however many there are.
 	live       int // topics that exist
+	byDomain   map[string]int
 	load       map[uuid.UUID]int
 	unfinished map[string]Topic
 
@@ -48,7 +49,7 @@ type TopicChange struct {
 // New returns an empty copy.
 func New(s Store) *Catalog {
 	return &Catalog{
-		store: s, topics: map[string]Topic{}, load: map[uuid.UUID]int{}, unfinished: map[string]Topic{},
+		store: s, topics: map[string]Topic{}, byDomain: map[string]int{}, load: map[uuid.UUID]int{}, unfinished: map[string]Topic{},
 		users: map[string]User{}, byToken: map[string]string{},
 		domains: map[string]Domain{}, nodes: map[uuid.UUID]Node{}, gone: map[uuid.UUID]bool{},
 	}
@@ -114,6 +115,7 @@ func (c *Catalog) putTopic(name string, e Entry) (change TopicChange, err error)
 func (c *Catalog) count(t Topic, sign int) {
 	if t.Exists() {
 		c.live += sign
+		c.byDomain[wire.DomainOf(t.Name)] += sign
 	}
 	for _, p := range t.Partitions {
 		for _, id := range []uuid.UUID{p.Destination(), p.Store} {
@@ -158,6 +160,13 @@ func (c *Catalog) TopicCount() int {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.live
+}
+
+// TopicsIn counts those of one domain or tier.
+func (c *Catalog) TopicsIn(domain string) int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.byDomain[domain]
 }
 
 // Load counts partitions by store, and by the node that they are at or going to.

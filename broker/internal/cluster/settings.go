@@ -21,7 +21,9 @@ func Defaults(retention time.Duration, retentionBytes int64) *wire.Settings {
 		RetentionMs: uint64(max(retention.Milliseconds(), 1)), RetentionBytes: uint64(retentionBytes),
 		TopicQuota:  &wire.Quota{Messages: wire.NoLimit, Bytes: wire.NoLimit},
 		DomainQuota: &wire.Quota{Messages: wire.NoLimit, Bytes: wire.NoLimit},
-		Mode:        wire.Mode_MODE_FAN_OUT, Consistency: wire.Consistency_CONSISTENCY_STRONG, AutoCreate: new(true), Transient: new(false),
+		DomainRate:  &wire.Rate{Messages: wire.NoLimit, Bytes: wire.NoLimit},
+		MaxTopics:   wire.MaxTopics / 2, MaxGroups: wire.MaxGroups, MaxUndecided: wire.MaxUndecided,
+		Mode: wire.Mode_MODE_FAN_OUT, Consistency: wire.Consistency_CONSISTENCY_STRONG, AutoCreate: new(true), Transient: new(false),
 	}
 }
 

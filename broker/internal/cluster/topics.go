@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// maxTopics refuses to make more.
-	maxTopics = 100_000
 	// deleteTimeout bounds the check before a deletion. The leader lifts a mark
 	// that is twice as old, since its maker has died.
 	deleteTimeout = 5 * time.Second
@@ -130,8 +128,12 @@ func (c *Cluster) ensure(ctx context.Context, name string, routing wire.Routing,
 		if t.Exists() {
 			return false, nil
 		}
-		if c.catalog.TopicCount() >= maxTopics {
-			return false, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d topics", maxTopics)
+		if c.catalog.TopicCount() >= wire.MaxTopics {
+			return false, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d topics", wire.MaxTopics)
+		}
+		domain := wire.DomainOf(name)
+		if limit := c.catalog.DomainSettings(c.cfg.Defaults, domain).GetMaxTopics(); c.catalog.TopicsIn(domain) >= int(limit) {
+			return false, wire.Errorf(wire.Code_CODE_FULL, "domain %s has its limit of %d topics", domain, limit)
 		}
 		stores := c.usableStores(ctx)
 		p := &planner{takers: takers(c.catalog.Nodes()), load: c.catalog.Load()}

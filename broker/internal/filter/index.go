@@ -6,10 +6,10 @@ import "slices"
 // else by the text that a key pattern starts with, so that those for other keys
 // cost it nothing. Its zero value is empty.
 type Index[T comparable] struct {
-	count    int
-	byLevels branch[T]
-	byPrefix map[string][]entry[T]
-	lengths  []int // that prefixes have had, rising
+	count, expressions int
+	byLevels           branch[T]
+	byPrefix           map[string][]entry[T]
+	lengths            []int // that prefixes have had, rising
 }
 
 type entry[T comparable] struct {
@@ -20,8 +20,19 @@ type entry[T comparable] struct {
 // Len counts the filters.
 func (x *Index[T]) Len() int { return x.count }
 
+// Expressions counts those of them that have one.
+func (x *Index[T]) Expressions() int { return x.expressions }
+
+func (f *Filter) expressions() int {
+	if f == nil || f.program == nil {
+		return 0
+	}
+	return 1
+}
+
 // Add enters an owner's one filter, which may be nil.
 func (x *Index[T]) Add(f *Filter, owner T) {
+	x.expressions += f.expressions()
 	if x.count++; f != nil && f.levels != nil {
 		x.byLevels.add(f.levels, entry[T]{f, owner})
 		return
@@ -39,6 +50,7 @@ func (x *Index[T]) Add(f *Filter, owner T) {
 // Remove undoes an Add.
 func (x *Index[T]) Remove(f *Filter, owner T) {
 	prefix := f.Prefix()
+	x.expressions -= f.expressions()
 	if x.count--; x.count == 0 {
 		*x = Index[T]{}
 	} else if f != nil && f.levels != nil {

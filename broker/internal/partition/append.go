@@ -30,6 +30,8 @@ type admission struct {
 	taken     Usage
 	recounted bool
 	overQuota *wire.Error
+	// overload is what the sender's Admit has said.
+	overload *wire.Error
 	// weak refuses every message, if the producer needs more than the topic gives.
 	weak     *wire.Error
 	retained []*journal.Retained
@@ -128,18 +130,23 @@ func (a *admission) take(first int, messages [][]byte, prepare *wire.Prepare) *w
 		answer.Duplicates, answer.Originals = append(answer.Duplicates, uint32(first)), append(answer.Originals, original)
 		return nil
 	}
-	if a.p.cfg.Mode == wire.Mode_MODE_BROADCAST {
-		if err = a.checkOrder(); err == nil {
-			a.unstored = append(a.unstored, messages...)
-		}
-		return err
-	}
 	size := Usage{Messages: int64(len(messages))}
 	for _, message := range messages {
 		size.Bytes += int64(len(message))
 	}
-	if err := cmp.Or(a.checkRoom(len(messages)), a.checkQuotas(size), a.checkOrder()); err != nil {
+	stored := a.p.cfg.Mode != wire.Mode_MODE_BROADCAST
+	if stored {
+		err = cmp.Or(a.checkRoom(len(messages)), a.checkQuotas(size))
+	}
+	if err = cmp.Or(err, a.overload, a.checkOrder()); err == nil && a.from.Admit != nil {
+		a.overload = a.from.Admit(size)
+	}
+	if err = cmp.Or(err, a.overload); err != nil {
 		return err
+	}
+	if !stored {
+		a.unstored = append(a.unstored, messages...)
+		return nil
 	}
 	a.taken = a.taken.Plus(size)
 	a.admit(first, messages, prepare)
@@ -254,8 +261,8 @@ func (a *admission) checkPrepare(prepare *wire.Prepare, size int) *wire.Error {
 		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "the half has %d messages; the limit on a backlog is %d", prepare.GetCount(), p.cfg.MaxBacklog)
 	case decided || p.halves[id] != nil || a.transactions[id]:
 		return wire.Errorf(wire.Code_CODE_DECIDED, "transaction %s has been prepared before", id)
-	case len(p.undecided)+int(a.record.GetCount())+int(prepare.GetCount()) > maxUndecided:
-		return fullf("the partition would pass its limit of %d undecided messages", maxUndecided)
+	case len(p.undecided)+int(a.record.GetCount())+int(prepare.GetCount()) > p.cfg.MaxUndecided:
+		return fullf("the partition would pass its limit of %d undecided messages", p.cfg.MaxUndecided)
 	}
 	return nil
 }

@@ -15,7 +15,8 @@ const (
 	// A subscriber that is further behind is cut off.
 	maxUnsent      = 65536
 	maxUnsentBytes = 32 << 20
-	// While all together have more than maxBroadcastBytes, smallUnsentBytes is the limit.
+	// While all together have more than maxBroadcastBytes, or the node is under
+	// pressure, smallUnsentBytes is the limit.
 	maxBroadcastBytes = 256 << 20
 	smallUnsentBytes  = 1 << 20
 	// unsentBytes is what a place in a queue counts for.
@@ -74,6 +75,9 @@ func (p *Partition) Subscribe(request *wire.SubscribeRequest, f *filter.Filter, 
 	b := &p.broadcasts
 	if b.index.Len()+len(b.watchers) >= maxSubscribers {
 		return nil, nil, fullf("the topic has its limit of %d subscribers", maxSubscribers)
+	}
+	if p.cfg.NodeIsPressed() {
+		return nil, nil, wire.Unavailablef("the node is under pressure, and takes no new broadcast")
 	}
 	s = &Subscriber{filter: f, wake: wake}
 	if request.GetUnattended() {
@@ -196,7 +200,7 @@ func (p *Partition) offer(s *Subscriber, m *broadcast) {
 	case s == b.early && s.bytes+len(m.data) > smallUnsentBytes:
 		p.Unsubscribe(s)
 		return
-	case s.count >= maxUnsent || s.bytes > maxUnsentBytes || s.bytes > smallUnsentBytes && b.bytes > maxBroadcastBytes:
+	case s.count >= maxUnsent || s.bytes > maxUnsentBytes || s.bytes > smallUnsentBytes && (b.bytes > maxBroadcastBytes || p.cfg.NodeIsPressed()):
 		b.cutOff++
 		p.endBroadcast(s, wire.Errorf(wire.Code_CODE_TOO_SLOW, "the subscriber was cut off, %d messages and %d bytes behind", s.count, s.bytes))
 		return

@@ -132,6 +132,11 @@ func (s *groups) remove(gone *group) {
 	}
 }
 
+// HasExpressions reports whether an append may take long, because filters must evaluate each message.
+func (p *Partition) HasExpressions() bool {
+	return p.groups.filtered.Expressions()+p.broadcasts.index.Expressions() > 0
+}
+
 func (p *Partition) inGroup(id uint32, change func(*group)) error {
 	g := p.delays.group
 	if id != 0 {

@@ -11,9 +11,6 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// maxUndecided refuses further halves. Plain messages and decisions go on.
-const maxUndecided = 1_000_000
-
 // half is an undecided transaction. It waits on its timer, then in its
 // producer group's due list, then for a checker's answer, and so round again
 // for as long as it takes: it is never dropped.

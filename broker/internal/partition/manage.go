@@ -10,11 +10,8 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// Past these, a command is refused as full.
-const (
-	maxGroups     = 100_000
-	maxPausedKeys = 10_000
-)
+// maxPausedKeys refuses to pause more.
+const maxPausedKeys = 10_000
 
 // Manage takes an operator's command on a group. from is the offset of its
 // position, if it has one. It returns how many messages it resolved or dropped.
@@ -84,8 +81,8 @@ func (p *Partition) ensureGroup(name string, cfg *wire.GroupConfig, from uint64)
 		return nil, err
 	case cfg.GetStrict() && p.cfg.Routing.Spread:
 		return nil, invalidf("the topic is spread, so a group cannot be strict")
-	case len(p.groups.all) >= maxGroups:
-		return nil, fullf("the topic has its limit of %d groups", maxGroups)
+	case len(p.groups.all) >= p.cfg.MaxGroups:
+		return nil, fullf("the topic has its limit of %d groups", p.cfg.MaxGroups)
 	}
 	stored := &wire.GroupConfig{Strict: cfg.GetStrict(), Filter: asked, FailurePolicy: changedPolicy(defaultPolicy(), cfg.GetFailurePolicy())}
 	record := &journal.Group{Id: p.groups.incarnation + 1, Name: name, Config: stored}

@@ -27,6 +27,8 @@ type Config struct {
 	MaxBacklog int
 	// NodeIsFull refuses messages while the node is at its limit on Memory.
 	NodeIsFull func() bool
+	// NodeIsPressed sheds broadcasts while the node is close to a limit.
+	NodeIsPressed func() bool
 	// CheckAfter is the wait before a half's first check-back. Later waits
 	// double up to MaxCheckInterval.
 	CheckAfter, MaxCheckInterval time.Duration

@@ -49,6 +49,9 @@ type Sender struct {
 	Admin bool
 	// MayPublish, unless nil, says which keys.
 	MayPublish func(key []byte) bool
+	// Admit, unless nil, has the last word on each message or half that would be
+	// taken. After a refusal it is not asked again for that request.
+	Admit func(Usage) *wire.Error
 }
 
 // Produce takes a producer's request, with its [NewLookup]. The caller holds the

@@ -41,10 +41,10 @@ type rig struct {
 
 func newRig(t require.TestingT, change func(*partition.Config)) *rig {
 	r := &rig{t: t, chunks: map[string][]byte{}, cfg: partition.Config{
-		Settings:   partition.Settings{DedupWindow: time.Hour, Retention: 72 * time.Hour, RetentionBytes: 1 << 30},
+		Settings:   partition.Settings{DedupWindow: time.Hour, Retention: 72 * time.Hour, RetentionBytes: 1 << 30, MaxGroups: 100, MaxUndecided: 1 << 20},
 		MaxBacklog: 1 << 20, SegmentMessages: 1 << 14,
 		CheckAfter: time.Second, MaxCheckInterval: time.Minute, Jitter: func() float64 { return 0 },
-		NodeIsFull: func() bool { return false },
+		NodeIsFull: func() bool { return false }, NodeIsPressed: func() bool { return false },
 	}}
 	if change != nil {
 		change(&r.cfg)

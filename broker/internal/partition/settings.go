@@ -19,9 +19,10 @@ type Settings struct {
 	// TTL is 0 for none.
 	TTL time.Duration
 	// Retention and RetentionBytes say how long confirmed messages stay.
-	Retention      time.Duration
-	RetentionBytes int64
-	Mode           wire.Mode
+	Retention               time.Duration
+	RetentionBytes          int64
+	MaxGroups, MaxUndecided int
+	Mode                    wire.Mode
 	// HasQuota keeps Usage closely up to date.
 	Eventual, Transient, HasQuota bool
 	// Groups has the declared ones, and those of the routes.

@@ -43,6 +43,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	if cfg.History, err = w.store.History(ctx); err != nil {
 		return nil, err
 	}
+	cfg.NodeIsPressed = func() bool { return w.unwritten.pressed() || s.memory.Load() >= s.cfg.LaneBytes-s.cfg.LaneBytes/8 }
 	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err

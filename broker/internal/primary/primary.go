@@ -7,6 +7,7 @@ import (
 	"context"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
@@ -32,6 +33,9 @@ type Primary struct {
 	// a jump of the wall clock expires and freezes nothing.
 	origin  int64
 	started time.Time
+
+	// costly means that mu may be held for long, so the writer must not wait for it.
+	costly atomic.Bool
 
 	done chan struct{} // closed when it ends
 	err  *wire.Error   // why; set before done is closed
@@ -74,9 +78,10 @@ func (p *Primary) do(command func() *wire.Error) error {
 	refusal := command()
 
 	p.book(p.state.Usage())
+	p.costly.Store(p.state.HasExpressions())
 	if p.state.WantsWrite() && !p.queued {
 		p.queued = true
-		p.slot.writer.enqueue(p)
+		p.slot.writer.enqueue(share{primary: p})
 	}
 	if segment, wanted := p.state.WantedIndex(false); wanted && !p.reading {
 		p.reading = true
@@ -172,8 +177,8 @@ func (p *Primary) Wait(ctx context.Context) error {
 	}
 }
 
-// Produce answers a producer's request once its effects are durable.
-func (p *Primary) Produce(ctx context.Context, from partition.Sender, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+// Produce answers a producer's request once its effects are durable. rate is its user's.
+func (p *Primary) Produce(ctx context.Context, from partition.Sender, rate *wire.Rate, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
 	if err := partition.CheckShape(request); err != nil {
 		return nil, wire.Untouched(err)
 	}
@@ -181,11 +186,19 @@ func (p *Primary) Produce(ctx context.Context, from partition.Sender, request *w
 	for _, message := range request.GetMessages() {
 		size += int64(len(message))
 	}
+	var overload *wire.Error
 	if unwritten := p.slot.writer.unwritten; size > 0 {
-		if unwritten.Acquire(ctx, size) != nil {
+		if overload = unwritten.checkDisk(p.store, uint64(p.set.cfg.MinFreeBytes)); overload == nil {
+			var release func()
+			release, overload = unwritten.reserve(ctx, from.User, size)
+			defer release()
+		}
+		if ctx.Err() != nil {
 			return nil, wire.Untouched(context.Cause(ctx))
 		}
-		defer unwritten.Release(size)
+		if overload != nil {
+			unwritten.warn(p.set.cfg.Logger, overload)
+		}
 	}
 	lookup, done := partition.NewLookup(request.GetMessages(), p.partition.Routing), func() {}
 	if lookup != nil {
@@ -198,7 +211,13 @@ func (p *Primary) Produce(ctx context.Context, from partition.Sender, request *w
 		if p.set.owner.Deleting(p.partition) {
 			return wire.Unavailablef("topic %s is being deleted", wire.ShortTopic(p.partition.Topic))
 		}
+		if from.Admit = p.meter(from.User, rate); overload != nil {
+			from.Admit = func(partition.Usage) *wire.Error { return overload }
+		}
 		response, refusal = p.state.Produce(from, request, lookup)
+		if overload != nil {
+			request.Messages, request.Prepares = nil, nil // not to be kept while the refusal is written
+		}
 		return refusal
 	})
 	if err != nil && response == nil {

@@ -40,6 +40,7 @@ func (r *reader) read(ctx context.Context, offsets []uint64, maxBytes int) (mess
 		}
 		if r.last == nil {
 			r.misses++
+			r.primary.slot.writer.unwritten.giveWay(ctx)
 			if r.last, err = r.primary.readBatchOf(ctx, offset); err != nil {
 				break
 			}

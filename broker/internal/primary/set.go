@@ -39,7 +39,11 @@ type Config struct {
 	CacheBytes int
 	// LaneBytes refuses messages while the partitions take so much memory.
 	LaneBytes int64
-	Logger    *slog.Logger
+	// InFlightBytes bounds what is on its way to each store.
+	InFlightBytes int64
+	// MinFreeBytes refuses messages while a local disk has less.
+	MinFreeBytes int64
+	Logger       *slog.Logger
 }
 
 // Owner is the node as its primaries need it. Its methods are called under a
@@ -69,6 +73,7 @@ type Set struct {
 	cache  *cache
 	checks *checks
 	ledger ledger
+	meters meters
 	traces chan struct{} // a place for each that is running
 	memory atomic.Int64  // of all its partitions
 
@@ -108,6 +113,7 @@ func (s *slot) running() *Primary {
 func NewSet(cfg Config, owner Owner) *Set {
 	s := &Set{
 		cfg: cfg, owner: owner, cache: &cache{limit: cfg.CacheBytes}, checks: newChecks(), traces: make(chan struct{}, maxTraces),
+		meters:  meters{byName: map[string]*meter{}},
 		writers: map[store.Store]*writer{}, slots: map[uint64]*slot{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -123,7 +129,7 @@ func (s *Set) Own(target catalog.Partition, in store.Store, ids window.Store) {
 	}
 	w := s.writers[in]
 	if w == nil {
-		w = newWriter(in, ids)
+		w = newWriter(in, ids, s.cfg.InFlightBytes)
 		s.writers[in] = w
 		s.goroutines.Go(func() { w.run(s) })
 	}

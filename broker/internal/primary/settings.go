@@ -14,6 +14,7 @@ func partitionSettings(s *wire.Settings) partition.Settings {
 		DedupWindow: time.Duration(s.GetDedupWindowMs()) * time.Millisecond,
 		TTL:         time.Duration(max(s.GetTtlMs(), 0)) * time.Millisecond,
 		Retention:   time.Duration(s.GetRetentionMs()) * time.Millisecond, RetentionBytes: int64(s.GetRetentionBytes()),
+		MaxGroups: int(s.GetMaxGroups()), MaxUndecided: int(s.GetMaxUndecided()),
 		Mode: s.GetMode(), Eventual: s.GetConsistency() == wire.Consistency_CONSISTENCY_EVENTUAL, Transient: s.GetTransient(),
 		HasQuota: isQuota(s.GetTopicQuota()) || isQuota(s.GetDomainQuota()), Groups: s.GetGroups(),
 	}

@@ -18,8 +18,6 @@ const (
 	writeBytes = 8 << 20
 	// deleteWeight is what a range to delete counts for, as it may cover many megabytes.
 	deleteWeight = 1 << 20
-	// maxUnwrittenBytes makes producers wait while so much is on its way.
-	maxUnwrittenBytes = 128 << 20
 	// maxLoads is how many partitions load at once.
 	maxLoads = 8
 )
@@ -30,25 +28,28 @@ var errFenced = errors.New("another primary has claimed the partition, or a fail
 // any partition collects meanwhile goes into the next. There is no timer: a
 // lone message is written at once, and batches grow by themselves under load.
 type writer struct {
-	store            store.Store
-	window           window.Store // for the dedup IDs of the store's partitions
-	unwritten, loads *semaphore.Weighted
-	wake             chan struct{}
+	store     store.Store
+	window    window.Store // for the dedup IDs of the store's partitions
+	unwritten *budget
+	loads     *semaphore.Weighted
+	wake      chan struct{}
 
 	mu     sync.Mutex
-	queue  []*Primary         // each at most once
+	queue  []share            // each primary at most once
 	cancel context.CancelFunc // of the latest transaction
 }
 
 // share is one partition's part of a transaction.
 type share struct {
 	primary *Primary
+	// write is nil until it has been taken.
+	write   *store.Write
 	batches []*journal.Batch
 }
 
-func newWriter(s store.Store, ids window.Store) *writer {
+func newWriter(s store.Store, ids window.Store, unwrittenBytes int64) *writer {
 	return &writer{
-		store: s, window: ids, unwritten: semaphore.NewWeighted(maxUnwrittenBytes), loads: semaphore.NewWeighted(maxLoads),
+		store: s, window: ids, unwritten: newBudget(unwrittenBytes), loads: semaphore.NewWeighted(maxLoads),
 		wake: make(chan struct{}, 1), cancel: func() {},
 	}
 }
@@ -60,22 +61,22 @@ func (w *writer) abort() {
 	w.cancel()
 }
 
-func (w *writer) enqueue(p *Primary) {
+func (w *writer) enqueue(next share) {
 	w.mu.Lock()
-	w.queue = append(w.queue, p)
+	w.queue = append(w.queue, next)
 	w.mu.Unlock()
 	signal(w.wake)
 }
 
-func (w *writer) dequeue() *Primary {
+func (w *writer) dequeue() (next share, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.queue) == 0 {
-		return nil
+		return next, false
 	}
-	p := w.queue[0]
-	w.queue[0], w.queue = nil, w.queue[1:]
-	return p
+	next = w.queue[0]
+	w.queue[0], w.queue = share{}, w.queue[1:]
+	return next, true
 }
 
 func (w *writer) run(s *Set) {
@@ -95,20 +96,30 @@ func (w *writer) run(s *Set) {
 // that none can be in one transaction twice.
 func (w *writer) collect() (shares []share, writes []store.Write) {
 	for size := 0; size < writeBytes; {
-		p := w.dequeue()
-		if p == nil {
+		next, ok := w.dequeue()
+		if !ok {
 			break
 		}
-		p.tell(func() {
-			write, batches := p.state.Take()
-			if p.inFlight, p.next = p.next, nil; p.inFlight == nil {
-				p.inFlight = make(flush)
-			}
-			shares, writes = append(shares, share{p, batches}), append(writes, write)
+		if p := next.primary; next.write == nil && p.costly.Load() {
+			p.set.goroutines.Go(func() { p.tell(func() { w.enqueue(p.take()) }) })
+		} else if next.write == nil {
+			p.tell(func() { next = p.take() })
+		}
+		if write := next.write; write != nil {
+			shares, writes = append(shares, next), append(writes, *write)
 			size += write.Bytes() + len(write.Deletes)*deleteWeight
-		})
+		}
 	}
 	return shares, writes
+}
+
+// take is called under p.mu.
+func (p *Primary) take() share {
+	write, batches := p.state.Take()
+	if p.inFlight, p.next = p.next, nil; p.inFlight == nil {
+		p.inFlight = make(flush)
+	}
+	return share{p, &write, batches}
 }
 
 func (w *writer) commit(s *Set, shares []share, writes []store.Write) {
@@ -123,21 +134,31 @@ func (w *writer) commit(s *Set, shares []share, writes []store.Write) {
 		err = errors.New(err.Error())
 	}
 	for i, share := range shares {
-		switch p := share.primary; {
-		case err != nil:
-			_ = s.fail(p, err)
-		case fenced[i]:
-			_ = s.fail(p, errFenced)
-		default:
-			p.tell(func() {
-				s.cache.add(p.batches, share.batches...)
-				// Producers first: they have waited longest.
-				close(p.inFlight)
-				p.inFlight, p.queued = nil, false
-				p.state.Durable()
-			})
+		outcome := err
+		if err == nil && fenced[i] {
+			outcome = errFenced
+		}
+		if share.primary.costly.Load() {
+			s.goroutines.Go(func() { share.finish(outcome) })
+		} else {
+			share.finish(outcome)
 		}
 	}
+}
+
+func (s share) finish(err error) {
+	p := s.primary
+	if err != nil {
+		_ = p.set.fail(p, err)
+		return
+	}
+	p.tell(func() {
+		p.set.cache.add(p.batches, s.batches...)
+		// Producers first: they have waited longest.
+		close(p.inFlight)
+		p.inFlight, p.queued = nil, false
+		p.state.Durable()
+	})
 }
 
 // signal wakes whoever waits on c, a channel with room for one.

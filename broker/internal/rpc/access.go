@@ -32,9 +32,15 @@ func (s *Server) admit(ctx context.Context) (_ context.Context, done func(), _ e
 		ctx = credentials.Attach(ctx)
 	}
 	if s.gate == nil {
+		if refusal := s.connections.admit(ctx); refusal != nil {
+			return nil, nil, refusal
+		}
 		return ctx, func() {}, nil
 	}
 	caller, refusal := s.gate.Authenticate(credentials)
+	if refusal == nil {
+		refusal = s.connections.admit(ctx)
+	}
 	if refusal != nil {
 		return nil, nil, refusal
 	}

@@ -18,7 +18,7 @@ import (
 const proxyReadyTimeout = 2 * time.Second
 
 // healthNames all have the node's status. The empty one stands for the whole server.
-var healthNames = []string{"", wire.BrokerService_ServiceDesc.ServiceName, wire.AdminService_ServiceDesc.ServiceName}
+var healthNames = []string{"", wire.BrokerService_ServiceDesc.ServiceName, wire.AdminService_ServiceDesc.ServiceName, wire.TakeService_ServiceDesc.ServiceName}
 
 // registerStandard adds the services that generic gRPC tools look for.
 func (s *Server) registerStandard() {

@@ -60,7 +60,7 @@ func (s *Server) open(ctx context.Context, t *turn, first *wire.ProduceRequest) 
 			Producer: producer, User: caller.GetName(), Admin: caller.HasSome(auth.Admin, topic), MayPublish: caller.PublishableKeys(topic),
 		}
 		return func(request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
-			return to.primary.Produce(ctx, from, request)
+			return to.primary.Produce(ctx, from, caller.GetRate(), request)
 		}, nil
 	}
 	upstream, err := wire.NewBrokerServiceClient(to.conn).Produce(to.ctx)

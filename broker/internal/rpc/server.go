@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -30,11 +31,14 @@ const (
 	// handshakeTimeout also bounds how long a silent connection can hold Close up.
 	handshakeTimeout = 5 * time.Second
 	// maxStreams makes a connection's further streams wait.
-	maxStreams = 65536
+	maxStreams     = 65536
+	maxHeaderBytes = 64 << 10
 )
 
-// Config says how a node's connections are secured.
+// Config says how a node's connections are secured and bounded.
 type Config struct {
+	// MaxConnections is for those in use. As many again may be open.
+	MaxConnections int
 	// RootToken is empty on a node that does not authenticate.
 	RootToken string
 	// TLS, unless nil, is for connections in, and Peers for those to other nodes.
@@ -51,7 +55,8 @@ type Server struct {
 	gate *auth.Gate // nil on a proxy
 	grpc *grpc.Server
 	// within takes the connections from this process.
-	within *bufconn.Listener
+	within      *bufconn.Listener
+	connections *connections
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -81,11 +86,14 @@ type hop struct {
 func newServer(n node, gate *auth.Gate, cfg Config) *Server {
 	codec, security := new(wire.Codec), insecure.NewCredentials()
 	s := &Server{node: n, gate: gate, within: bufconn.Listen(wire.SocketBufferBytes)}
+	s.connections = &connections{limit: cfg.MaxConnections, within: s.within.Addr()}
 	if cfg.TLS != nil {
 		security = tlsButWithin{credentials.NewTLS(cfg.TLS), s.within.Addr()}
 	}
 	s.grpc = grpc.NewServer(
 		grpc.Creds(security),
+		grpc.StatsHandler(s.connections),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ChainUnaryInterceptor(s.guardCall),
 		grpc.ChainStreamInterceptor(s.guardStream),
 		grpc.MaxRecvMsgSize(wire.MaxFrameBytes),
@@ -116,7 +124,7 @@ func (s *Server) Serve(listener net.Listener) error {
 	defer within.Wait()
 	defer s.within.Close()
 	within.Go(func() { _ = s.grpc.Serve(s.within) }) // it ends only when it is closed
-	return s.grpc.Serve(listener)
+	return s.grpc.Serve(netutil.LimitListener(listener, 2*s.connections.limit))
 }
 
 // Connect makes a connection within the process, whatever the address.

@@ -64,6 +64,12 @@ type Store interface {
 	Close() error
 }
 
+// Disk is a store that can tell how much room it has.
+type Disk interface {
+	// FreeBytes is quick. It is the largest number if the file system does not say.
+	FreeBytes() uint64
+}
+
 // Position orders a partition's batches. Both parts rise along the journal, so
 // one key serves to replay from a batch and to find a message: the batch with
 // offset n is the first at or after {NextOffset: n + 1}.

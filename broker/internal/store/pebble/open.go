@@ -61,7 +61,7 @@ func Open(files vfs.FS, dir string, log *slog.Logger) (_ *Store, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{db: db, lock: lock, syncer: startSyncer(db, log), epochs: map[uint64]uint64{}}, nil
+	return &Store{db: db, lock: lock, files: files, dir: dir, syncer: startSyncer(db, log), epochs: map[uint64]uint64{}}, nil
 }
 
 func options(files vfs.FS, lock *pebble.Lock, log *slog.Logger) *pebble.Options {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
@@ -35,6 +36,8 @@ var be = binary.BigEndian
 type Store struct {
 	db     *pebble.DB
 	lock   *pebble.Lock
+	files  vfs.FS
+	dir    string
 	syncer *syncer
 
 	// mu is held from a change's check until it is committed, which is the fence.
@@ -45,6 +48,15 @@ type Store struct {
 }
 
 var _ store.Store = (*Store)(nil)
+
+// FreeBytes implements [store.Disk].
+func (s *Store) FreeBytes() uint64 {
+	usage, err := s.files.GetDiskUsage(s.dir)
+	if err != nil {
+		return math.MaxUint64
+	}
+	return usage.AvailBytes
+}
 
 func partitionKey(space byte, partition uint64) []byte {
 	return be.AppendUint64(append(make([]byte, 0, 32), space), partition)
