@@ -111,14 +111,14 @@ func TestATraceTellsWhyEachGroupIsDone(t *testing.T) {
 	consume(t, client, lanemq.ConsumerConfig{Group: "dropping"}, declined)
 	eventually(t, "a death", func() bool { return status(t, client).Groups["dropping"].Dead == 1 })
 	counts(t, 1)(dropping.Drop(t.Context(), everything))
-	counts(t, 1)(seeking.Seek(t.Context(), lanemq.Latest))
-	counts(t, 0)(seeking.Seek(t.Context(), lanemq.Latest))
-	makeGroup(t, client, "late", lanemq.GroupConfig{Start: lanemq.Latest})
+	counts(t, 1)(seeking.Seek(t.Context(), lanemq.Latest()))
+	counts(t, 0)(seeking.Seek(t.Context(), lanemq.Latest()))
+	makeGroup(t, client, "late", lanemq.GroupConfig{Start: lanemq.Latest()})
 	makeGroup(t, client, "sifting", others)
 	const events = "stored, dropping failed declined, dropping dead, dropping dropped, seeking passed, sifting filtered"
 	awaitLives(t, client, "m", events+" => stored, choosy filtered, seeking passed, dropping dropped, late passed, sifting filtered")
 
-	counts(t, 0)(seeking.Seek(t.Context(), lanemq.Earliest))
+	counts(t, 0)(seeking.Seek(t.Context(), lanemq.Earliest()))
 	require.NoError(t, seeking.PauseKey(t.Context(), "A"))
 	const rest = "dropping dropped, late passed, sifting filtered"
 	awaitLives(t, client, "m", events+", seeking replayed => stored, seeking owed paused@0, choosy filtered, "+rest)
@@ -144,7 +144,7 @@ func TestATraceShowsHalvesDelaysAndHolders(t *testing.T) {
 	require.Equal(t, []string{"stored => delayed"}, lives(t, client, "later"))
 	awaitLives(t, client, "soon", "fell due => stored, g owed ready@5", "stored, fell due => fell due")
 
-	addChecker(t, client, always(lanemq.Commit))
+	addChecker(t, client, always(lanemq.VerdictCommit))
 	consume(t, client, lanemq.ConsumerConfig{Name: "worker-1", Lease: time.Minute}, func(context.Context, *lanemq.Delivery) error {
 		<-t.Context().Done()
 		return lanemq.ErrNotHandled

@@ -55,7 +55,7 @@ func TestHalvesAreListedOldestFirstAndKeepTheirAge(t *testing.T) {
 	require.Equal(t, []any{before.PreparedAt, "shop", 2, 1, 0}, []any{h.PreparedAt, h.ProducerGroup, h.Messages, len(h.Lanes), h.Checks})
 	require.Positive(t, h.Age)
 	require.GreaterOrEqual(t, status(t, client).OldestUndecided, h.Age)
-	addChecker(t, client, always(lanemq.Unknown))
+	addChecker(t, client, always(lanemq.VerdictUnknown))
 	eventually(t, "check-backs", func() bool { return first().Checks >= 2 })
 }
 

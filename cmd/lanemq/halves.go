@@ -201,9 +201,6 @@ func askToDecide(cmd *cobra.Command, admin *lanemq.Admin, query lanemq.HalvesQue
 
 // suggestHalf spells the command that lists a transaction's halves.
 func (t target) suggestHalf(transaction uuid.UUID) string {
-	words := []string{"--transaction", transaction.String()}
-	if t.addrs != "" {
-		words = append(words, "--addr", t.addrs)
-	}
+	words := append([]string{"--transaction", transaction.String()}, t.reach...)
 	return "lanemq halves list " + shellWords(words...)
 }
