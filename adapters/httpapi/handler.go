@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/origins"
 )
 
 const (
@@ -52,7 +53,7 @@ type Config struct {
 // connection, in place of the server's ReadTimeout and WriteTimeout.
 type Handler struct {
 	mux     *http.ServeMux
-	origins *origins
+	origins *origins.Guard
 	shared  *caller
 
 	requests, polls, buffer *semaphore.Weighted
@@ -99,7 +100,7 @@ func New(cfg Config) (*Handler, error) {
 	case cfg.BufferBytes != 0 && cfg.BufferBytes < maxBodyBytes:
 		return nil, fmt.Errorf("httpapi: Config.BufferBytes is %d; it must be at least %d", cfg.BufferBytes, maxBodyBytes)
 	}
-	trusted, err := newOrigins(cfg.TrustedOrigins)
+	trusted, err := origins.New(cfg.TrustedOrigins)
 	if err != nil {
 		return nil, fmt.Errorf("httpapi: Config.TrustedOrigins: %w", err)
 	}
@@ -173,8 +174,8 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request, to route) (done 
 		w.Header().Set("Allow", to.method)
 		return nil, problemf(wrongMethod, "use %s", to.method)
 	}
-	if err := h.origins.check(r); err != nil {
-		return nil, err
+	if err := h.origins.CheckAPI(r); err != nil {
+		return nil, problemf(forbidden, "%v", err)
 	}
 	slots, kind := h.requests, "requests"
 	if to.polls {
