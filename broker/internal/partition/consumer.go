@@ -185,10 +185,12 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	return response, nil
 }
 
-// Acknowledge brings a response up to date with the requests heard from c.
-func (p *Partition) Acknowledge(c *Consumer, response *wire.ConsumeResponse) {
+// Acknowledge brings a response up to date with the requests heard from c. It
+// reports false if c has ended, so that its runs are no longer worth sending.
+func (p *Partition) Acknowledge(c *Consumer, response *wire.ConsumeResponse) bool {
 	p.noteDurable(c)
 	response.Renewed, response.Durable = c.heard, c.durable
+	return c.ended == nil
 }
 
 // Return takes back runs from Lease that were never sent.

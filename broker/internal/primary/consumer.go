@@ -141,10 +141,11 @@ func (c *Consumer) sendRuns(ctx context.Context, response *wire.ConsumeResponse,
 			ChosenAfter: response.GetChosenAfter(), Term: response.GetTerm(), Incarnation: response.GetIncarnation(), Starved: response.GetStarved(),
 			RetainedBefore: response.GetRetainedBefore(),
 		}
+		attached := false
 		if err := p.do(func() *wire.Error {
-			p.state.Acknowledge(c.state, response)
+			attached = p.state.Acknowledge(c.state, response)
 			return nil
-		}); err != nil {
+		}); err != nil || !attached {
 			return err
 		}
 	}
