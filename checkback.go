@@ -2,6 +2,7 @@ package lanemq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"sync"
@@ -49,15 +50,24 @@ type Check struct {
 type Checker func(ctx context.Context, check Check) (Verdict, error)
 
 // answerCheckBacks keeps a stream open for the broker's questions.
-func (p *Producer) answerCheckBacks(checker Checker) {
-	for failures := 1; ; failures++ {
+func (p *Producer) answerCheckBacks(checker Checker, onRefused func(error)) {
+	for failures, wasRefused := 1, false; ; failures++ {
 		start := time.Now()
-		err := p.serveCheckBacks(checker)
+		err := fromRPC(p.serveCheckBacks(checker))
 		if time.Since(start) > link.MaxRedial {
 			failures = 1
 		}
-		if failures == 1 && p.ctx.Err() == nil {
-			p.client.log.Warn("checker has no stream", "producer_group", p.group, "error", wire.AsError(err).GetReason())
+		refused := errors.Is(err, ErrDenied) || errors.Is(err, ErrUnauthenticated)
+		switch {
+		case p.ctx.Err() != nil:
+			return
+		case refused && (failures == 1 || !wasRefused):
+			p.client.log.Error("the broker refuses the checker, so undecided halves stay in doubt", "producer_group", p.group, "error", err)
+		case failures == 1:
+			p.client.log.Warn("checker has no stream", "producer_group", p.group, "error", err)
+		}
+		if wasRefused = refused; refused && onRefused != nil {
+			onRefused(err)
 		}
 		if !link.WaitToRedial(p.ctx, failures) {
 			return

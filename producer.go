@@ -30,6 +30,10 @@ type ProducerConfig struct {
 	// Checker answers the group's check-backs for as long as the producer is
 	// open, whether or not it publishes. Default: other members answer.
 	Checker Checker
+	// OnCheckerRefused, if set, hears each time that the broker refuses the checker,
+	// with [ErrDenied] or [ErrUnauthenticated]. The checker keeps trying, with
+	// backoff, since its user may yet get the right. It must not call Close.
+	OnCheckerRefused func(error)
 	// BufferBytes bounds the messages that wait for an ack. At the limit a
 	// publish waits for room. Default: 64 MiB.
 	BufferBytes int
@@ -100,7 +104,7 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 		c.producers[p] = struct{}{}
 		p.goroutines.Go(p.expireResults)
 		if cfg.Checker != nil {
-			p.goroutines.Go(func() { p.answerCheckBacks(cfg.Checker) })
+			p.goroutines.Go(func() { p.answerCheckBacks(cfg.Checker, cfg.OnCheckerRefused) })
 		}
 	})
 	if !started {

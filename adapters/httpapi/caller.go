@@ -1,95 +1,58 @@
 package httpapi
 
 import (
+	"context"
+	"crypto/sha256"
 	"errors"
 	"net/http"
-	"sync"
+	"strings"
 
 	"github.com/lanemq/lanemq"
 )
 
-// maxProducers is how many producers a caller keeps, beside those that are in use.
-const maxProducers = 64
-
 // caller is how a request reaches the broker. No route has another way.
 type caller struct {
+	// client has the request's token and no other, so the broker checks each call.
 	client *lanemq.Client
-
-	mu        sync.Mutex
-	producers map[string]*sharedProducer // by producer group
-	uses      uint64
+	// token is that token's hash.
+	token [sha256.Size]byte
+	// user is empty on a broker that does not authenticate.
+	user string
 }
 
-// sharedProducer serves many requests, so that their messages share writes.
-type sharedProducer struct {
-	*lanemq.Producer
-	users   int
-	lastUse uint64
-}
-
-// callerOf is the one place that says on whose behalf a request runs.
-func (h *Handler) callerOf(*http.Request) *caller { return h.shared }
-
-func newCaller(client *lanemq.Client) *caller {
-	return &caller{client: client, producers: map[string]*sharedProducer{}}
-}
-
-// withProducer runs use with a producer of a producer group, which may be empty.
-func (c *caller) withProducer(group string, use func(*lanemq.Producer) error) error {
-	p, evicted, err := c.acquire(group)
-	if err != nil {
-		return err
+// callerOf is the one place that says on whose behalf a request runs. It asks the
+// broker before the body is read, so that a stranger gets no room and leaves nothing behind.
+func (h *Handler) callerOf(ctx context.Context, r *http.Request) (caller, error) {
+	if len(r.Header.Values("Authorization")) > 1 {
+		return caller{}, problemf(invalid, "Authorization is given more than once")
 	}
-	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		p.users--
-	}()
-	if evicted != nil {
-		_ = evicted.Close() // nobody waits for an answer from it
-	}
-	return use(p.Producer)
-}
-
-func (c *caller) acquire(group string) (p *sharedProducer, evicted *lanemq.Producer, _ error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if p = c.producers[group]; p == nil {
-		made, err := c.client.NewProducer(lanemq.ProducerConfig{Group: group})
-		if err != nil {
-			return nil, nil, err
-		}
-		p, evicted = &sharedProducer{Producer: made}, c.evict()
-		c.producers[group] = p
-	}
-	c.uses++
-	p.users, p.lastUse = p.users+1, c.uses
-	return p, evicted, nil
-}
-
-// evict forgets the producer that has been idle longest, if there are too many.
-func (c *caller) evict() *lanemq.Producer {
-	var oldest *sharedProducer
-	var name string
-	for group, p := range c.producers {
-		if p.users == 0 && (oldest == nil || p.lastUse < oldest.lastUse) {
-			oldest, name = p, group
+	token := bearerToken(r)
+	c := caller{client: h.client.WithToken(token), token: sha256.Sum256([]byte(token))}
+	user, err := c.client.Admin().Identity(ctx)
+	if errors.Is(err, lanemq.ErrUnauthenticated) {
+		// It may have been revoked. Nobody waits for an answer from these.
+		_ = h.producers.closeIdle(func(key producerKey) bool { return key.token == c.token })
+		if token == "" {
+			return caller{}, problemf(unauthenticated, "%s; send it in the header Authorization: Bearer TOKEN", toProblem(err).Detail)
 		}
 	}
-	if oldest == nil || len(c.producers) < maxProducers {
-		return nil
-	}
-	delete(c.producers, name)
-	return oldest.Producer
+	c.user = user.Name
+	return c, err
 }
 
-func (c *caller) close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var errs []error
-	for _, p := range c.producers {
-		errs = append(errs, p.Close())
+// bearerToken is empty for any other scheme, which may be meant for a gateway on the way.
+func bearerToken(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
 	}
-	clear(c.producers)
-	return errors.Join(errs...)
+	return strings.TrimSpace(token)
+}
+
+// challenge is for WWW-Authenticate, as RFC 6750 has it.
+func challenge(r *http.Request) string {
+	if bearerToken(r) == "" {
+		return `Bearer realm="lanemq"`
+	}
+	return `Bearer realm="lanemq", error="invalid_token"`
 }

@@ -26,6 +26,7 @@ type checkBack struct {
 	Partition int       `json:"partition"`
 	Key       string    `json:"key,omitempty"`
 	SubKey    string    `json:"sub_key,omitempty"`
+	Restored  bool      `json:"restored,omitempty"`
 	Handle    string    `json:"handle"`
 }
 
@@ -39,11 +40,7 @@ func pollCheckBacks(r *request) (answer, error) {
 	}
 	ctx, stop := r.untilDrain()
 	defer stop()
-	// A checker retries in silence, and "nothing to ask" must not hide a broker that is down.
-	if _, err := r.client.Admin().BrokerID(ctx); err != nil {
-		return answer{}, err
-	}
-	asked := make(chan lanemq.Check, maxChecks)
+	asked, refused := make(chan lanemq.Check, maxChecks), make(chan error, 1)
 	checker, err := r.client.NewProducer(lanemq.ProducerConfig{
 		Group: r.PathValue("group"),
 		Checker: func(ctx context.Context, check lanemq.Check) (lanemq.Verdict, error) {
@@ -54,6 +51,13 @@ func pollCheckBacks(r *request) (answer, error) {
 			<-ctx.Done() // so that the broker asks no more than can be passed on
 			return lanemq.VerdictUnknown, nil
 		},
+		OnCheckerRefused: func(err error) {
+			select {
+			case refused <- err:
+			default:
+			}
+			stop()
+		},
 	})
 	if err != nil {
 		return answer{}, err
@@ -61,6 +65,9 @@ func pollCheckBacks(r *request) (answer, error) {
 	checks := gather(ctx, asked, wait)
 	if err := checker.Close(); err != nil {
 		return answer{}, err
+	}
+	if len(refused) > 0 {
+		return answer{}, <-refused
 	}
 	return asJSON(struct {
 		CheckBacks []checkBack `json:"check_backs"`
@@ -77,7 +84,8 @@ func gather(ctx context.Context, asked <-chan lanemq.Check, wait time.Duration) 
 			timer.Reset(gatherTime)
 			half := &lanemq.Transaction{ID: c.Transaction, Partitions: []lanemq.Partition{{Topic: c.Topic, Index: c.Partition}}}
 			checks = append(checks, checkBack{
-				ID: c.Transaction, Database: c.Database, Topic: c.Topic, Partition: c.Partition, Key: c.Key, SubKey: c.SubKey, Handle: toHandle(half),
+				ID: c.Transaction, Database: c.Database, Topic: c.Topic, Partition: c.Partition, Key: c.Key, SubKey: c.SubKey,
+				Restored: c.Restored, Handle: toHandle(half),
 			})
 		case <-timer.C:
 			return checks

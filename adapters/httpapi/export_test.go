@@ -13,7 +13,7 @@ func Routes() (all []string) {
 
 // Producers counts those that are open for publishing.
 func (h *Handler) Producers() int {
-	h.shared.mu.Lock()
-	defer h.shared.mu.Unlock()
-	return len(h.shared.producers)
+	h.producers.mu.Lock()
+	defer h.producers.mu.Unlock()
+	return len(h.producers.open)
 }

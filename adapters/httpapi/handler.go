@@ -2,7 +2,8 @@
 // described by openapi.yaml, which the handler serves too.
 //
 // It keeps no state between requests: a transaction's handle and a run's receipt
-// work at any node, so a load balancer needs no affinity.
+// work at any node, so a load balancer needs no affinity. Each request runs under
+// its own bearer token, and the broker makes the only access check.
 package httpapi
 
 import (
@@ -14,8 +15,6 @@ import (
 	"net/http"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/origins"
@@ -35,14 +34,15 @@ var description []byte
 
 // Config configures a [Handler]. Client is required.
 type Config struct {
-	// Client reaches the broker. Its Timeout bounds each call. Close it after the handler.
+	// Client reaches the broker. Its Timeout bounds each call, and its Token is
+	// never used. Close it after the handler.
 	Client *lanemq.Client
 	// MaxRequests is how many requests may be under way, and MaxPolls how many long
 	// polls beside those, so that waiting never keeps a confirm out. Further ones
-	// get 503. Default: 1,024 each.
+	// get 503, and a user's past half of either 429. Default: 1,024 each.
 	MaxRequests, MaxPolls int
-	// BufferBytes bounds the bodies of the requests under way. Further ones get
-	// 503. Default: 256 MiB. At least 8 MiB, which is the largest body.
+	// BufferBytes bounds the bodies of the requests under way, in the same
+	// way. Default: 256 MiB. At least 8 MiB, which is the largest body.
 	BufferBytes int
 	// TrustedOrigins, such as "https://ops.example.com", have pages that may post to
 	// the API. Default: only those of the node itself, by IP address or as localhost.
@@ -52,11 +52,12 @@ type Config struct {
 // Handler is the API. Mount it at /v1/. It sets its own deadlines on each
 // connection, in place of the server's ReadTimeout and WriteTimeout.
 type Handler struct {
-	mux     *http.ServeMux
-	origins *origins.Guard
-	shared  *caller
+	mux       *http.ServeMux
+	origins   *origins.Guard
+	client    *lanemq.Client
+	producers producers
 
-	requests, polls, buffer *semaphore.Weighted
+	requests, polls, buffer *budget
 
 	// draining ends the long polls, and aborted every request.
 	draining, aborted context.Context
@@ -71,10 +72,12 @@ type route struct {
 	serve        func(*request) (answer, error)
 	// hasBody and polls say what it needs beside a query.
 	hasBody, polls bool
+	// public means that it needs no token, and has no way to the broker.
+	public bool
 }
 
 var routes = []route{
-	{method: http.MethodGet, path: "/v1/openapi.yaml", serve: describe},
+	{method: http.MethodGet, path: "/v1/openapi.yaml", serve: describe, public: true},
 	{method: http.MethodPost, path: "/v1/topics/{topic}/messages", serve: publishOne, hasBody: true},
 	{method: http.MethodPost, path: "/v1/topics/{domain}/{topic}/messages", serve: publishOne, hasBody: true},
 	{method: http.MethodPost, path: "/v1/messages", serve: publishMany, hasBody: true},
@@ -105,10 +108,11 @@ func New(cfg Config) (*Handler, error) {
 		return nil, fmt.Errorf("httpapi: Config.TrustedOrigins: %w", err)
 	}
 	h := &Handler{
-		mux: http.NewServeMux(), origins: trusted, shared: newCaller(cfg.Client),
-		requests: semaphore.NewWeighted(int64(cmp.Or(cfg.MaxRequests, defaultMaxRequests))),
-		polls:    semaphore.NewWeighted(int64(cmp.Or(cfg.MaxPolls, defaultMaxRequests))),
-		buffer:   semaphore.NewWeighted(int64(cmp.Or(cfg.BufferBytes, defaultBufferBytes))),
+		mux: http.NewServeMux(), origins: trusted, client: cfg.Client,
+		producers: producers{open: map[producerKey]*sharedProducer{}},
+		requests:  newBudget("requests", cmp.Or(cfg.MaxRequests, defaultMaxRequests), 1),
+		polls:     newBudget("long polls", cmp.Or(cfg.MaxPolls, defaultMaxRequests), 1),
+		buffer:    newBudget("bytes in requests", cmp.Or(cfg.BufferBytes, defaultBufferBytes), maxBodyBytes),
 	}
 	h.draining, h.drain = context.WithCancel(context.Background())
 	h.aborted, h.abort = context.WithCancel(context.Background())
@@ -148,7 +152,7 @@ func (h *Handler) Close() error {
 	h.running.Wait()
 	impatient.Stop()
 	h.abort()
-	return h.shared.close()
+	return h.producers.closeIdle(func(producerKey) bool { return true })
 }
 
 func (h *Handler) serve(w http.ResponseWriter, r *http.Request, to route) {
@@ -160,6 +164,11 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, to route) {
 	defer done()
 	req, finish := h.newRequest(w, r)
 	defer finish()
+	if err := req.identify(to); err != nil {
+		req.fail(err)
+		return
+	}
+	defer h.slotsFor(to).refund(req.user, 1)
 	result, err := req.run(to)
 	if err != nil {
 		req.fail(err)
@@ -177,23 +186,27 @@ func (h *Handler) admit(w http.ResponseWriter, r *http.Request, to route) (done 
 	if err := h.origins.CheckAPI(r); err != nil {
 		return nil, problemf(forbidden, "%v", err)
 	}
-	slots, kind := h.requests, "requests"
-	if to.polls {
-		slots, kind = h.polls, "long polls"
-	}
+	slots := h.slotsFor(to)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.draining.Err() != nil {
 		return nil, problemf(unavailable, "the node is draining")
 	}
-	if !slots.TryAcquire(1) {
-		return nil, problemf(unavailable, "the node has its limit of %s under way", kind)
+	if err := slots.take(1); err != nil {
+		return nil, err
 	}
 	h.running.Add(1)
 	return func() {
-		slots.Release(1)
+		slots.release(1)
 		h.running.Done()
 	}, nil
+}
+
+func (h *Handler) slotsFor(to route) *budget {
+	if to.polls {
+		return h.polls
+	}
+	return h.requests
 }
 
 func describe(*request) (answer, error) {

@@ -52,6 +52,8 @@ type api struct {
 	server  *httptest.Server
 	// arrived hears of requests as they reach the handler, while it has room.
 	arrived chan struct{}
+	// token, if set, goes with every request.
+	token string
 }
 
 func start(t *testing.T) *api {
@@ -112,13 +114,19 @@ type reply struct {
 	Error        *reply
 	Acks         []reply
 	Runs         []run
-	CheckBacks   []struct{ ID, Database, Topic, Key, Handle string } `json:"check_backs"`
+	CheckBacks   []struct {
+		ID, Database, Topic, Key, Handle string
+		Restored                         bool
+	} `json:"check_backs"`
 }
 
 // send is safe in any goroutine. header is names and values in turn.
 func (a *api) send(method, target, body string, header ...string) reply {
 	request := must(http.NewRequestWithContext(a.t.Context(), method, a.server.URL+target, strings.NewReader(body)))
 	request.Header.Set("Content-Type", "application/json")
+	if a.token != "" {
+		request.Header.Set("Authorization", "Bearer "+a.token)
+	}
 	for i := 0; i < len(header); i += 2 {
 		if request.Header.Set(header[i], header[i+1]); header[i] == "Host" {
 			request.Host = header[i+1]
@@ -150,6 +158,7 @@ func (a *api) validate(request *http.Request, r reply) {
 		return
 	}
 	input := &openapi3filter.RequestValidationInput{Request: request, PathParams: values, Route: route, Options: &openapi3filter.Options{
+		AuthenticationFunc:    openapi3filter.NoopAuthenticationFunc,
 		IncludeResponseStatus: true, SkipSettingDefaults: true, ExcludeRequestBody: strings.HasPrefix(route.Path, "/v1/topics/"),
 	}}
 	if r.Status < http.StatusBadRequest {

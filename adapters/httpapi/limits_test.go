@@ -30,6 +30,9 @@ func (a *api) begin(target, header, body string) (net.Conn, func() int) {
 	conn := must(new(net.Dialer).DialContext(a.t.Context(), "tcp", a.server.Listener.Addr().String()))
 	a.t.Cleanup(func() { conn.Close() })
 	require.NoError(a.t, conn.SetDeadline(time.Now().Add(patience)))
+	if a.token != "" {
+		header += "\r\nAuthorization: Bearer " + a.token
+	}
 	must(fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\n%s\r\n\r\n%s", target, header, body))
 	reader := bufio.NewReader(conn)
 	return conn, func() int {
@@ -85,6 +88,37 @@ func TestBodiesAreBounded(t *testing.T) {
 	require.NoError(t, conn.(*net.TCPConn).CloseWrite())
 	assert.Equal(t, http.StatusBadRequest, status())
 	assert.Empty(t, a.ready(), "a body that was cut off is no message")
+}
+
+func TestHugeOrDeepJSONIsRefusedByName(t *testing.T) {
+	a := start(t)
+	nested := func(open, end string, depth int) string {
+		return `{"topic":"orders","json":` + strings.Repeat(open, depth) + "0" + strings.Repeat(end, depth) + "}"
+	}
+	var entries []string
+	for i := range 2000 {
+		entries = append(entries, fmt.Sprintf(`"%d":""`, i))
+	}
+	for target, wrap := range map[string]func(string) string{
+		"/v1/messages":     func(m string) string { return list(m) },
+		"/v1/transactions": func(m string) string { return halves("", m) },
+	} {
+		// The body, its list and the message are three levels.
+		for _, m := range []string{nested("[", "]", 62), nested("[", "]", 1<<20), nested(`{"":`, "}", 1<<18)} {
+			assert.Contains(t, a.refused(http.StatusBadRequest, "invalid", a.post(target, wrap(m))).Detail, "nested more than 64 deep")
+		}
+		for m, limit := range map[string]string{
+			keyed("k", strings.Repeat("x", lanemq.MaxPayloadBytes+1)):                      "4194304",
+			`{"topic":"orders","text":"","metadata":{` + strings.Join(entries, ",") + "}}": "1024",
+		} {
+			assert.Contains(t, a.refused(http.StatusRequestEntityTooLarge, "too-large", a.post(target, wrap(m))).Detail, limit)
+		}
+		// The answer does not wait for a body that is announced as too large.
+		_, status := a.begin(target, fmt.Sprint("Content-Length: ", int64(1)<<40), "")
+		assert.Equal(t, http.StatusRequestEntityTooLarge, status())
+	}
+	assert.Empty(t, a.ready())
+	a.ok("/v1/messages", list(nested("[", "]", 61)))
 }
 
 func TestTheBufferIsSharedAndComesBack(t *testing.T) {

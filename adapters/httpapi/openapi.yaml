@@ -7,11 +7,15 @@ info:
     An unknown parameter or field is refused. A duration has a unit: 500ms, 30s, 1h30m.
 servers:
   - url: /
+security:
+  - token: []
+  - {}
 paths:
   /v1/openapi.yaml:
     get:
       operationId: describe
       summary: This description
+      security: []
       responses:
         "200":
           description: The description
@@ -50,6 +54,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Ack"}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "404": {$ref: "#/components/responses/Problem"}
         "408": {$ref: "#/components/responses/Problem"}
@@ -77,7 +82,7 @@ paths:
       summary: Publish many messages
       description: |
         If one is invalid, none is sent. Otherwise each is stored or refused on its own, but never after an earlier one
-        of its key was refused. The problem then has acks.
+        of its key was refused. The problem then has acks. With an Idempotency-Key, repeat the whole list and never a part.
       parameters:
         - $ref: "#/components/parameters/idempotencyKey"
       requestBody:
@@ -103,6 +108,7 @@ paths:
                 properties:
                   acks: {type: array, items: {$ref: "#/components/schemas/Ack"}}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "404": {$ref: "#/components/responses/Problem"}
         "408": {$ref: "#/components/responses/Problem"}
@@ -150,6 +156,7 @@ paths:
                   id: {type: string, format: uuid}
                   handle: {type: string}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "404": {$ref: "#/components/responses/Problem"}
         "408": {$ref: "#/components/responses/Problem"}
@@ -170,6 +177,7 @@ paths:
       responses: &decided
         "204": {description: The decision is on disk. A repeat gets the same answer.}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "404": {$ref: "#/components/responses/Problem"}
         "409": {$ref: "#/components/responses/Problem"}
@@ -208,8 +216,11 @@ paths:
                 properties:
                   check_backs: {type: array, maxItems: 16, items: {$ref: "#/components/schemas/CheckBack"}}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "413": {$ref: "#/components/responses/Problem"}
+        "429": {$ref: "#/components/responses/RetryLater"}
+        "500": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/RetryLater"}
 
   /v1/topics/{topic}/groups/{group}/pull:
@@ -241,6 +252,7 @@ paths:
         - {name: start, in: query, schema: {type: string, enum: [earliest, latest], default: earliest}, description: For a new group.}
         - {name: strict, in: query, schema: {type: boolean}, description: For a new group. It ignores sub-keys.}
         - {name: key_pattern, in: query, schema: {type: string}, description: For a new group. A key in which * matches any text.}
+        - {name: mqtt_filter, in: query, schema: {type: string}, description: For a new group. An MQTT topic filter on keys.}
         - {name: filter, in: query, schema: {type: string}, description: For a new group. A CEL expression.}
         - {name: max_attempts, in: query, schema: {type: integer, minimum: 1}, description: For a new group. By default no limit.}
         - {name: on_limit, in: query, schema: {type: string, enum: [hold, dead], default: hold}, description: For a new group.}
@@ -256,6 +268,7 @@ paths:
                 properties:
                   runs: {type: array, items: {$ref: "#/components/schemas/Run"}}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "404": {$ref: "#/components/responses/Problem"}
         "409": {$ref: "#/components/responses/Problem"}
@@ -289,9 +302,11 @@ paths:
       responses: &settled
         "204": {description: It is on disk. A repeat within a minute gets the same answer.}
         "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
         "403": {$ref: "#/components/responses/Problem"}
         "410": {$ref: "#/components/responses/Problem"}
         "413": {$ref: "#/components/responses/Problem"}
+        "429": {$ref: "#/components/responses/RetryLater"}
         "500": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/RetryLater"}
 
@@ -329,6 +344,9 @@ paths:
       responses: *settled
 
 components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: A user's token. A broker that does not authenticate needs none.}
+
   parameters:
     domain: {name: domain, in: path, required: true, schema: {type: string}, description: With its tier if it has one., example: shop~dev}
     topic: {name: topic, in: path, required: true, schema: {type: string}, example: orders}
@@ -357,6 +375,11 @@ components:
       content: &problem
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
+    Unauthenticated:
+      description: The token is missing, wrong or revoked.
+      headers:
+        WWW-Authenticate: {required: true, schema: {type: string}}
+      content: *problem
     RetryLater:
       description: Repeat the request, which publishes no message twice. Give a prepare that had its own ID a new one.
       headers:
@@ -457,6 +480,7 @@ components:
         partition: {type: integer}
         key: {type: string}
         sub_key: {type: string}
+        restored: {type: boolean, description: "It comes from a backup or an import, so a missing marker is no reason to roll back."}
         handle: {type: string, description: Decides the half in this partition.}
     Problem:
       type: object
@@ -467,8 +491,9 @@ components:
         status: {type: integer}
         code:
           type: string
-          enum: [invalid, forbidden, no-route, not-found, wrong-method, slow-request, exists, decided, duplicate, partly-stored,
-            behind-refused, lease-lost, too-large, unsupported, full, corrupt, internal, unavailable, unknown-outcome]
+          enum: [invalid, unauthenticated, denied, forbidden, no-route, not-found, wrong-method, slow-request, exists, decided,
+            duplicate, partly-stored, behind-refused, lease-lost, too-large, unsupported, full, corrupt, internal, unavailable,
+            unknown-outcome]
         detail: {type: string}
         acks:
           description: After a publish of many, one for each message.

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/lanemq/lanemq"
 )
 
 const (
-	// retryAfter is in seconds. A failover takes a few, and so may a quota to drain.
-	retryAfter = "1"
+	// minPause is for Retry-After, where the broker names none.
+	minPause = time.Second
 	// maxDetailBytes keeps a caller's input from coming back at any length.
 	maxDetailBytes = 2 << 10
 )
@@ -24,18 +26,19 @@ type kind struct {
 }
 
 var (
-	invalid        = kind{http.StatusBadRequest, "invalid"}
-	forbidden      = kind{http.StatusForbidden, "forbidden"}
-	noRoute        = kind{http.StatusNotFound, "no-route"}
-	wrongMethod    = kind{http.StatusMethodNotAllowed, "wrong-method"}
-	slowRequest    = kind{http.StatusRequestTimeout, "slow-request"}
-	partlyStored   = kind{http.StatusConflict, "partly-stored"}
-	tooLarge       = kind{http.StatusRequestEntityTooLarge, "too-large"}
-	unsupported    = kind{http.StatusUnsupportedMediaType, "unsupported"}
-	full           = kind{http.StatusTooManyRequests, "full"}
-	internal       = kind{http.StatusInternalServerError, "internal"}
-	unavailable    = kind{http.StatusServiceUnavailable, "unavailable"}
-	unknownOutcome = kind{http.StatusGatewayTimeout, "unknown-outcome"}
+	invalid         = kind{http.StatusBadRequest, "invalid"}
+	unauthenticated = kind{http.StatusUnauthorized, "unauthenticated"}
+	forbidden       = kind{http.StatusForbidden, "forbidden"}
+	noRoute         = kind{http.StatusNotFound, "no-route"}
+	wrongMethod     = kind{http.StatusMethodNotAllowed, "wrong-method"}
+	slowRequest     = kind{http.StatusRequestTimeout, "slow-request"}
+	partlyStored    = kind{http.StatusConflict, "partly-stored"}
+	tooLarge        = kind{http.StatusRequestEntityTooLarge, "too-large"}
+	unsupported     = kind{http.StatusUnsupportedMediaType, "unsupported"}
+	full            = kind{http.StatusTooManyRequests, "full"}
+	internal        = kind{http.StatusInternalServerError, "internal"}
+	unavailable     = kind{http.StatusServiceUnavailable, "unavailable"}
+	unknownOutcome  = kind{http.StatusGatewayTimeout, "unknown-outcome"}
 )
 
 // kinds is in order: an error that matches several is of the first.
@@ -44,6 +47,8 @@ var kinds = []struct {
 	kind
 }{
 	{lanemq.ErrUnknownOutcome, unknownOutcome},
+	{lanemq.ErrUnauthenticated, unauthenticated},
+	{lanemq.ErrDenied, kind{http.StatusForbidden, "denied"}},
 	{lanemq.ErrInvalid, invalid},
 	{lanemq.ErrTooLarge, tooLarge},
 	{lanemq.ErrFull, full},
@@ -67,6 +72,9 @@ type problem struct {
 	// Acks is for a publish of many, and Handle for a prepare.
 	Acks   []ack  `json:"acks,omitempty"`
 	Handle string `json:"handle,omitempty"`
+
+	// pause is what the broker has asked for, if anything.
+	pause time.Duration
 }
 
 func (p *problem) Error() string { return p.Detail }
@@ -82,7 +90,9 @@ func toProblem(err error) *problem {
 	}
 	for _, known := range kinds {
 		if errors.Is(err, known.err) {
-			return problemf(known.kind, "%s", strings.Replace(err.Error(), known.err.Error()+": ", "", 1))
+			p := problemf(known.kind, "%s", strings.Replace(err.Error(), known.err.Error()+": ", "", 1))
+			p.pause = lanemq.RetryDelay(err)
+			return p
 		}
 	}
 	if errors.Is(err, context.Canceled) {
@@ -97,13 +107,17 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if r.ContentLength != 0 && r.ProtoMajor == 1 {
 		w.Header().Set("Connection", "close")
 	}
-	writeProblem(w, err)
+	writeProblem(w, r, err)
 }
 
-func writeProblem(w http.ResponseWriter, err error) {
+func writeProblem(w http.ResponseWriter, r *http.Request, err error) {
 	p := toProblem(err)
-	if p.Status == full.status || p.Status == unavailable.status {
-		w.Header().Set("Retry-After", retryAfter)
+	if p.Status == full.status || p.Status == unavailable.status || p.pause > 0 {
+		seconds := (max(p.pause, minPause) + time.Second - 1) / time.Second
+		w.Header().Set("Retry-After", strconv.Itoa(int(seconds)))
+	}
+	if p.Status == unauthenticated.status {
+		w.Header().Set("WWW-Authenticate", challenge(r))
 	}
 	a, _ := asJSON(p) // it has only text and numbers
 	a.contentType = "application/problem+json"

@@ -77,7 +77,13 @@ func publishMany(r *request) (answer, error) {
 		}{acks})
 	}
 	p := failureOf(results, err)
+	if p.Code == partlyStored.code && r.Header.Get("Idempotency-Key") != "" {
+		p.Detail += ". Repeat the whole list: under this Idempotency-Key, a part of it would pass for the messages that are stored"
+	}
 	p.Acks = acks
+	for _, result := range results {
+		p.pause = max(p.pause, lanemq.RetryDelay(result.Err))
+	}
 	return answer{}, p
 }
 
@@ -95,9 +101,18 @@ func failureOf(results []lanemq.Ack, err error) *problem {
 func (r *request) publish(messages ...lanemq.Message) (acks []lanemq.Ack, err error) {
 	err = r.withProducer("", func(p *lanemq.Producer) error {
 		acks, err = p.Publish(r.ctx, messages...)
+		if err != nil && !slices.ContainsFunc(acks, func(a lanemq.Ack) bool { return !isGone(a.Err) }) {
+			acks, err = p.Publish(r.ctx, messages...)
+		}
 		return err
 	})
 	return acks, err
+}
+
+// isGone reports whether a message was not stored for want of its topic. That may be
+// only the producer's memory of a deleted one, which it has then forgotten.
+func isGone(err error) bool {
+	return errors.Is(err, lanemq.ErrNotFound) && !errors.Is(err, lanemq.ErrUnknownOutcome)
 }
 
 // readMessages reads a body of which messages is a field, and gives them their dedup IDs.

@@ -1,7 +1,9 @@
 package httpapi_test
 
 import (
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"strings"
 	"testing"
@@ -174,6 +176,32 @@ func TestAFullQuotaSaysWhenToRetry(t *testing.T) {
 	require.Eventually(t, func() bool { return a.post(orders, "second").Status == http.StatusOK }, patience, poll)
 }
 
+func TestAListUnderAnIdempotencyKeyIsRepeatedWhole(t *testing.T) {
+	a := start(t)
+	require.NoError(t, a.client.Admin().ConfigureDomain(t.Context(), "default", lanemq.Settings{TopicQuota: lanemq.Quota{Messages: 1}}))
+	send := func() reply {
+		return a.post("/v1/messages", list(keyed("k", "first"), keyed("k", "second")), "Idempotency-Key", "both")
+	}
+	assert.Contains(t, a.refused(http.StatusConflict, "partly-stored", send()).Detail, "Repeat the whole list")
+	a.ok(a.next("").at("confirm"), "")
+	require.Eventually(t, func() bool { return send().Status == http.StatusOK }, patience, poll)
+	assert.Equal(t, []string{"second"}, a.ready())
+}
+
+func TestADeletedTopicIsMadeAgainByTheNextRequest(t *testing.T) {
+	a := start(t)
+	for round := range 3 {
+		a.ok(orders+"?key=k", "plain")
+		id := ""
+		if round == 2 {
+			id = `"id":"0198c0de-0000-7000-8000-000000000001",`
+		}
+		a.ok(decision(a.ok("/v1/transactions", halves(id, keyed("k", "half"))).Handle, "commit"), "")
+		assert.Equal(t, []string{"plain", "half"}, a.ready())
+		require.NoError(t, a.client.Admin().DeleteTopic(t.Context(), "orders"))
+	}
+}
+
 func TestALostAnswerIsNotCalledARefusal(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, broker.Config{})
@@ -182,9 +210,23 @@ func TestALostAnswerIsNotCalledARefusal(t *testing.T) {
 	publish := func(key string) reply { return a.post(orders+"?key=k", key, "Idempotency-Key", key) }
 	require.Eventually(t, func() bool { return publish("first").Status == http.StatusOK }, patience, poll)
 
+	// The body is read only once the broker has said who the caller is.
+	body, feed := io.Pipe()
+	answered := make(chan *httptest.ResponseRecorder, 1)
+	go func() {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, orders+"?key=k", body)
+		request.Header.Set("Idempotency-Key", "second")
+		a.handler.ServeHTTP(w, request)
+		body.Close()
+		answered <- w
+	}()
+	must(io.WriteString(feed, "second"))
 	fault.DropReplies()
-	r := a.refused(http.StatusGatewayTimeout, "unknown-outcome", publish("second"))
-	assert.Empty(t, r.header.Get("Retry-After"))
+	feed.Close()
+	w := receive(t, answered)
+	assert.Equal(t, http.StatusGatewayTimeout, w.Code)
+	assert.Contains(t, w.Body.String(), `"code":"unknown-outcome"`)
+	assert.Empty(t, w.Header().Get("Retry-After"))
 	fault.Refuse()
 	for _, answered := range []<-chan reply{
 		a.background(billing + "?wait=0s"), a.background("/v1/producer-groups/shop/check-backs?wait=1s"), a.background("/v1/topics/other/messages"),

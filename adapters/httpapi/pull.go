@@ -50,7 +50,7 @@ func takeConfig(r *request) lanemq.TakeConfig {
 		Priority: int32(q.number("priority", 0, math.MinInt32, math.MaxInt32)), Name: cmp.Or(q.text("name"), "http "+r.RemoteAddr),
 		Create: lanemq.GroupConfig{
 			Strict: q.flag("strict"),
-			Filter: lanemq.Filter{KeyPattern: q.text("key_pattern"), Expression: q.text("filter")},
+			Filter: lanemq.Filter{KeyPattern: q.text("key_pattern"), MQTT: q.text("mqtt_filter"), Expression: q.text("filter")},
 			FailurePolicy: lanemq.FailurePolicy{
 				MaxAttempts: q.number("max_attempts", 0, 1, math.MaxInt32),
 				OnLimit:     lanemq.OnLimit(q.choice("on_limit", string(lanemq.Hold), string(lanemq.Dead))),

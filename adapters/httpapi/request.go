@@ -24,14 +24,14 @@ const (
 // request is one that has been admitted.
 type request struct {
 	*http.Request
-	*caller
+	caller
 	handler *Handler
 	w       http.ResponseWriter
 	// ctx ends when the client has gone, or Close has lost its patience.
 	ctx   context.Context
 	query query
 	// buffered is its share of the handler's buffer.
-	buffered int64
+	buffered int
 	bodyRead bool
 
 	mu    sync.Mutex // guards the connection's deadlines, and ended
@@ -58,7 +58,7 @@ func isClean(p string) bool { return path.Clean(p) == p }
 
 func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request) (_ *request, finish func()) {
 	ctx, cancel := context.WithCancel(r.Context())
-	req := &request{Request: r, caller: h.callerOf(r), handler: h, w: w, ctx: ctx}
+	req := &request{Request: r, handler: h, w: w, ctx: ctx}
 	// A deadline that has passed cannot always be moved, so the server's goes now.
 	req.setDeadline((*http.ResponseController).SetWriteDeadline, 0)
 	unwatch := context.AfterFunc(h.aborted, func() {
@@ -69,7 +69,8 @@ func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request) (_ *request
 	return req, func() {
 		unwatch()
 		cancel()
-		h.buffer.Release(req.buffered)
+		h.buffer.refund(req.user, req.buffered)
+		h.buffer.release(req.buffered)
 		req.mu.Lock()
 		defer req.mu.Unlock()
 		req.ended = true
@@ -90,6 +91,23 @@ func (r *request) setDeadline(set func(*http.ResponseController, time.Time) erro
 	if !r.ended {
 		_ = set(http.NewResponseController(r.w), at) // a writer without deadlines has none to get in the way
 	}
+}
+
+// identify finds the caller, and unless it fails has charged it the request's slot.
+func (r *request) identify(to route) (err error) {
+	if to.public {
+		return nil
+	}
+	ctx := r.ctx
+	if to.polls {
+		var stop func()
+		ctx, stop = r.untilDrain()
+		defer stop()
+	}
+	if r.caller, err = r.handler.callerOf(ctx, r.Request); err != nil {
+		return err
+	}
+	return r.handler.slotsFor(to).charge(r.user, 1)
 }
 
 func (r *request) run(to route) (answer, error) {
@@ -153,10 +171,9 @@ func (r *request) readBody(limit int) ([]byte, error) {
 		if body.Len() > limit {
 			return nil, errPastLimit
 		}
-		if n > 0 && !r.handler.buffer.TryAcquire(n) {
-			return nil, problemf(unavailable, "the node has its limit of bytes in requests under way")
+		if err := r.buffer(int(n)); err != nil {
+			return nil, err
 		}
-		r.buffered += n
 		switch {
 		case errors.Is(err, io.EOF):
 			// The server now watches for the client to go, and would take a deadline for that.
@@ -171,6 +188,19 @@ func (r *request) readBody(limit int) ([]byte, error) {
 			return nil, problemf(invalid, "the body cannot be read: %v", err)
 		}
 	}
+}
+
+func (r *request) buffer(n int) error {
+	b := r.handler.buffer
+	if err := b.take(n); err != nil {
+		return err
+	}
+	if err := b.charge(r.user, n); err != nil {
+		b.release(n)
+		return err
+	}
+	r.buffered += n
+	return nil
 }
 
 func (r *request) send(a answer) error {
@@ -188,7 +218,7 @@ func (r *request) send(a answer) error {
 func (r *request) fail(err error) {
 	r.setDeadline((*http.ResponseController).SetWriteDeadline, transferTimeout)
 	if r.bodyRead {
-		writeProblem(r.w, err)
+		writeProblem(r.w, r.Request, err)
 	} else {
 		refuse(r.w, r.Request, err)
 	}

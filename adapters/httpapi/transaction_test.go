@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/adapters/httpapi"
+	"github.com/lanemq/lanemq/broker"
+	"github.com/lanemq/lanemq/internal/brokertest"
 )
 
 const checkBacks = "/v1/producer-groups/shop/check-backs"
@@ -89,6 +92,19 @@ func TestACheckBackIsAskedUntilItIsAnswered(t *testing.T) {
 	}
 	a.ok(decision(handle, "commit"), "")
 	assert.Equal(t, []string{"half"}, a.ready())
+}
+
+func TestACheckBackSaysThatItsHalfIsFromABackup(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	b := brokertest.Start(t, broker.Config{Dir: dir, CheckAfter: 50 * time.Millisecond})
+	a := serve(t, b.Addr(), httpapi.Config{})
+	a.ok("/v1/transactions", halves("", keyed("k", "half")))
+	assert.False(t, a.ok(checkBacks+"?wait=1m", "").CheckBacks[0].Restored)
+	b.Stop()
+	require.NoError(t, broker.MarkRestored(t.Context(), broker.Storage{Dir: dir}))
+	b.Restart()
+	assert.True(t, a.ok(checkBacks+"?wait=1m", "").CheckBacks[0].Restored)
 }
 
 func TestEveryHalfOfManyIsAskedAbout(t *testing.T) {
