@@ -105,7 +105,8 @@ func (u user) fillWithEverything(bulk []lanemq.Message) *lanemq.Transaction {
 	return tx
 }
 
-// description is what a broker says of itself, less what depends on its stores and on time.
+// description is what a broker says of itself, less what depends on its stores,
+// on time and on when it started.
 type description struct {
 	ID      string
 	Domain  lanemq.DomainInfo
@@ -122,7 +123,11 @@ func (u user) describeAll() description {
 		ID: must(admin.BrokerID(ctx)).String(), Domain: must(admin.Domain(ctx, "shop")), Routes: must(admin.Routes(ctx)),
 		Record: must(u.Records(topic).Get(ctx, "session")), Dead: u.dead(), Topics: must(admin.MatchingTopics(ctx, "*")), Ordered: u.status(),
 	}
-	d.Ordered.InDoubt, d.Ordered.JournalBytes = 0, 0
+	d.Ordered.InDoubt, d.Ordered.JournalBytes, d.Ordered.OldestUndecided = 0, 0, 0
+	for name, g := range d.Ordered.Groups {
+		g.Oldest, g.Confirmed, g.FailedAttempts = 0, 0, 0
+		d.Ordered.Groups[name] = g
+	}
 	return d
 }
 
@@ -137,7 +142,7 @@ func TestEverythingMovesBetweenStores(t *testing.T) {
 	node := startNode(t, nodeOn(from))
 	u := connect(t, node.Addr())
 	tx := u.fillWithEverything(bulk)
-	want := u.describeAll()
+	want, aged := u.describeAll(), u.status()
 	require.NoError(t, node.Close())
 
 	for _, to := range []broker.Storage{inDatabases(t, 2), inDatabases(t, 1), inFolder(t)} {
@@ -146,6 +151,8 @@ func TestEverythingMovesBetweenStores(t *testing.T) {
 		from, node = to, startNode(t, nodeOn(to))
 		u = connect(t, node.Addr())
 		require.Equal(t, want, u.describeAll())
+		assert.GreaterOrEqual(t, u.status().OldestUndecided, aged.OldestUndecided)
+		assert.GreaterOrEqual(t, u.status().Groups["late"].Oldest, aged.Groups["late"].Oldest)
 		assert.True(t, awaitCheck(t, u.checks(), tx).Restored)
 		u.requireDuplicates(bulk, 0)
 		if len(to.Stores) == 2 {
@@ -176,6 +183,40 @@ func TestEverythingMovesBetweenStores(t *testing.T) {
 	for _, m := range bulk {
 		require.True(t, bytes.Equal(m.Payload, payloads[m.ID]), m.ID)
 	}
+}
+
+func TestUsersAndARoutesPositionMove(t *testing.T) {
+	t.Parallel()
+	start := func(s broker.Storage) (*broker.Node, guarded) {
+		cfg := nodeOn(s)
+		cfg.RootToken = rootToken
+		node := startNode(t, cfg)
+		g := guarded{addr: node.Addr()}
+		g.t = t
+		g.user = g.with(rootToken)
+		return node, g
+	}
+	from, to := inFolder(t), inDatabases(t, 1)
+	node, g := start(from)
+	grant := lanemq.Grant{Domain: "default", Topics: topic, Publish: true}
+	kept, revoked := g.token("checkout", grant), g.token("gone", grant)
+	require.NoError(t, g.Admin().DeleteUser(t.Context(), "gone"))
+	g.create(topic, 1)
+	g.create("copies", 1)
+	require.NoError(t, g.Admin().PutRoute(t.Context(), lanemq.Route{Name: "tap", From: topic, To: "copies"}))
+	g.send(keyed("k", "before"))
+	g.awaitTopic("copies", func(s lanemq.TopicStatus) bool { return s.Stored == 1 })
+	users := must(g.Admin().Users(t.Context()))
+	require.NoError(t, node.Close())
+
+	importInto(t, to, exportOf(t, from))
+	_, g = start(to)
+	assert.Equal(t, users, must(g.Admin().Users(t.Context())))
+	assert.ErrorIs(t, g.with(revoked).try(keyed("k", "refused")), lanemq.ErrUnauthenticated)
+	assert.ErrorIs(t, g.with(kept).try(lanemq.Message{Topic: "copies"}), lanemq.ErrDenied)
+	g.with(kept).send(keyed("k", "after"))
+	copies, _ := g.read(lanemq.ConsumerConfig{Topic: "copies", Group: "g"})
+	assert.Equal(t, []string{"before", "after"}, idsOf(take(t, copies, 2)))
 }
 
 // meddler acts when the first bytes of an export reach it.
