@@ -6,6 +6,7 @@ package auth
 import (
 	"context"
 	"crypto/subtle"
+	"slices"
 
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/internal/wire"
@@ -34,8 +35,27 @@ type Gate struct {
 type Caller struct {
 	// User has no name on a node that does not authenticate.
 	*wire.User
-	// Current ends when the user is changed or deleted.
-	Current context.Context
+	// current has a context for each user that the rights rest on, which ends when
+	// that is changed or deleted: the token's holder, and one that it acts for.
+	current []context.Context
+}
+
+// Outdated reports whether c's rights may have changed since it was authenticated.
+func (c Caller) Outdated() bool {
+	return slices.ContainsFunc(c.current, func(ctx context.Context) bool { return ctx.Err() != nil })
+}
+
+// WhenOutdated calls f, maybe twice, once c is outdated, unless stop comes first.
+func (c Caller) WhenOutdated(f func()) (stop func()) {
+	var stops []func() bool
+	for _, ctx := range c.current {
+		stops = append(stops, context.AfterFunc(ctx, f))
+	}
+	return func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
 }
 
 // Authenticate never puts the token in its error.
@@ -47,9 +67,11 @@ func (g Gate) Authenticate(credentials wire.Credentials) (Caller, *wire.Error) {
 	case !caller.HasEveryRight():
 		return Caller{}, caller.denied("act for another user")
 	case credentials.User == Root:
-		return Caller{User: &wire.User{Name: Root, Grants: everyRight}, Current: caller.Current}, nil
+		return Caller{User: &wire.User{Name: Root, Grants: everyRight}, current: caller.current}, nil
 	}
-	return callerOf(g.Users.User(credentials.User), "the user has been deleted")
+	actedFor, err := callerOf(g.Users.User(credentials.User), "the user has been deleted")
+	actedFor.current = append(actedFor.current, caller.current...)
+	return actedFor, err
 }
 
 func (g Gate) holderOf(token string) (Caller, *wire.Error) {
@@ -58,11 +80,11 @@ func (g Gate) holderOf(token string) (Caller, *wire.Error) {
 	case g.RootToken == "" && g.Users.UserCount() > 0:
 		return Caller{}, wire.Errorf(wire.Code_CODE_UNAUTHENTICATED, "the broker has users, and this node was started without the root token")
 	case g.RootToken == "":
-		return Caller{User: &wire.User{Grants: everyRight}, Current: context.Background()}, nil
+		return Caller{User: &wire.User{Grants: everyRight}}, nil
 	case token == "":
 		return Caller{}, wire.Errorf(wire.Code_CODE_UNAUTHENTICATED, "the broker needs a token")
 	case subtle.ConstantTimeCompare(hash[:], root[:]) == 1:
-		return Caller{User: &wire.User{Name: Root, Grants: everyRight}, Current: context.Background()}, nil
+		return Caller{User: &wire.User{Name: Root, Grants: everyRight}}, nil
 	}
 	return callerOf(g.Users.UserWith(hash[:]), "the token is wrong, or has been revoked")
 }
@@ -71,7 +93,7 @@ func callerOf(user catalog.User, otherwise string) (Caller, *wire.Error) {
 	if !user.Exists() {
 		return Caller{}, wire.Errorf(wire.Code_CODE_UNAUTHENTICATED, "%s", otherwise)
 	}
-	return Caller{User: user.Profile.User, Current: user.Current}, nil
+	return Caller{User: user.Profile.User, current: []context.Context{user.Current}}, nil
 }
 
 type callerKey struct{}

@@ -45,7 +45,7 @@ func (s *Server) admit(ctx context.Context) (_ context.Context, done func(), _ e
 		return nil, nil, refusal
 	}
 	ctx, cancel := context.WithCancelCause(caller.Into(ctx))
-	unwatch := context.AfterFunc(caller.Current, func() { cancel(errOutdated) })
+	unwatch := caller.WhenOutdated(func() { cancel(errOutdated) })
 	return ctx, func() {
 		unwatch()
 		cancel(nil)
@@ -86,13 +86,16 @@ func (s *Server) guardStream(service any, stream grpc.ServerStream, info *grpc.S
 		return err
 	}
 	defer done()
-	return handler(service, &guardedStream{ServerStream: stream, ctx: ctx, server: s})
+	return handler(service, &guardedStream{ServerStream: stream, ctx: ctx, caller: auth.CallerOf(ctx), server: s})
 }
 
 // guardedStream authorizes its first request, which says what all others are for.
+// It passes nothing on once the caller is outdated, since a handler that always has
+// more to send need not notice that its context has ended.
 type guardedStream struct {
 	grpc.ServerStream
 	ctx        context.Context
+	caller     auth.Caller
 	server     *Server
 	authorized bool
 }
@@ -104,13 +107,21 @@ func (g *guardedStream) RecvMsg(request any) error {
 	switch {
 	case err != nil:
 		return err
+	case g.caller.Outdated():
+		return errOutdated
 	case !g.authorized:
 		err = g.server.authorize(g.ctx, request)
 		g.authorized = err == nil
-	case g.server.gate != nil && auth.CallerOf(g.ctx).Current.Err() != nil:
-		return errOutdated
 	}
 	return err
+}
+
+func (g *guardedStream) SendMsg(response any) error {
+	// A producer must hear what became of a request that was let in.
+	if _, owed := response.(*wire.ProduceResponse); !owed && g.caller.Outdated() {
+		return errOutdated
+	}
+	return g.ServerStream.SendMsg(response)
 }
 
 // tlsButWithin spares the connections from within the process a handshake.
