@@ -15,6 +15,7 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker/internal/cluster"
+	"github.com/lanemq/lanemq/broker/internal/metrics"
 	"github.com/lanemq/lanemq/broker/internal/route"
 	"github.com/lanemq/lanemq/broker/internal/rpc"
 	"github.com/lanemq/lanemq/internal/link"
@@ -28,6 +29,8 @@ type Node struct {
 	connect func(context.Context, string) (net.Conn, error)
 	closing atomic.Bool
 	ready   func() bool
+	server  *rpc.Server
+	metrics *metrics.Collector
 	close   func() error
 }
 
@@ -91,6 +94,7 @@ func start(ctx context.Context, cfg Config, sources *sources) (*Node, error) {
 	server := rpc.NewServer(joined, security)
 	stop := serve(server, listener, cfg)
 	n := &Node{cfg: cfg, addr: listener.Addr().String(), tls: security.TLS, connect: server.Connect, ready: joined.Ready}
+	n.server, n.metrics = server, metrics.New(server, joined)
 	var routes sync.WaitGroup
 	routing, stopRoutes := context.WithCancel(context.Background())
 	routes.Go(func() {
@@ -132,6 +136,7 @@ func startProxy(ctx context.Context, cfg Config) (*Node, error) {
 	ready := func() bool { return server.Ready(context.Background()) }
 	return &Node{
 		cfg: cfg, addr: addr, tls: security.TLS, connect: server.Connect, ready: ready, close: sync.OnceValue(serve(server, listener, cfg)),
+		server: server, metrics: metrics.New(server, nil),
 	}, nil
 }
 

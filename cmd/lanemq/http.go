@@ -40,6 +40,7 @@ type httpServer struct {
 
 	server  http.Server
 	serving sync.WaitGroup
+	metrics atomic.Pointer[http.Handler] // nil while it starts
 }
 
 // startHTTP listens on addr, unless that is empty.
@@ -56,6 +57,7 @@ func startHTTP(addr string, secure *tls.Config, log *slog.Logger) (*httpServer, 
 	}
 
 	mux := http.NewServeMux()
+	mux.HandleFunc("GET /metrics", h.serveMetrics)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		switch node := h.node.Load(); {

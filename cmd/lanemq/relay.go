@@ -20,6 +20,7 @@ func relayCommand() *cobra.Command {
 		credentials credentialFlags
 		cfg         outbox.RelayConfig
 		report      time.Duration
+		metrics     relayMetricsFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "relay --db URL",
@@ -35,6 +36,11 @@ func relayCommand() *cobra.Command {
 			}
 			defer cfg.Client.Close()
 			return db.withOutbox(cmd.Context(), log, func(box anyOutbox) error {
+				stopMetrics, err := metrics.serve(cmd.Context(), box, log)
+				if err != nil {
+					return err
+				}
+				defer stopMetrics()
 				relay, err := box.StartRelay(cfg)
 				if err != nil {
 					return errors.New(strings.ReplaceAll(err.Error(), "RelayConfig.Lease", "--lease"))
@@ -52,6 +58,7 @@ func relayCommand() *cobra.Command {
 	flags.Var(newPeriod(&cfg.Lease, 5*time.Second), "lease", "how long the others wait for a silent relay before they take over")
 	flags.Var(newPeriod(&cfg.PollInterval, 100*time.Millisecond), "poll-interval", "the longest that an idle relay goes without looking for rows")
 	flags.Var(newPeriod(&report, time.Minute), "report-interval", "how often the backlog is logged")
+	metrics.register(flags)
 	return cmd
 }
 

@@ -76,7 +76,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.proxy, "proxy", "", "own nothing, and forward to the broker at these `ADDRS`, with commas between them")
 	flags.StringVar(&cfg.Dedup, "dedup", "", "the Redis or PostgreSQL `URL` to index dedup IDs in (default: the node's own store)")
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
-	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the HTTP API, /healthz and /readyz, or \"\" for none")
+	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the HTTP API, /metrics, /healthz and /readyz, or \"\" for none")
 	f.mqtt.register(flags)
 	f.registerAccess(flags)
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
@@ -172,6 +172,9 @@ func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 			err = nil
 		}
 		return errors.Join(err, node.Close())
+	}
+	if err := health.mountMetrics(node, devices); err != nil {
+		return errors.Join(err, devices.close(), node.Close())
 	}
 	if err := health.mount(node); err != nil {
 		return errors.Join(err, devices.close(), node.Close())

@@ -85,6 +85,13 @@ func (c Caller) AuthorizeLimits(old, asked *wire.Settings) *wire.Error {
 	return c.unless(c.HasEveryRight() || wire.DomainLimits(old) == wire.DomainLimits(asked), "change a domain's quota, rate or limits, which takes every right")
 }
 
+// AuthorizeMetrics refuses unless c may describe every topic, as the metrics do.
+func (c Caller) AuthorizeMetrics() *wire.Error {
+	return c.unless(slices.ContainsFunc(c.GetGrants(), func(g *wire.Grant) bool {
+		return gives(g, Any) && g.GetDomain() == "*" && g.GetTopics() == "*" && g.GetKeys() == ""
+	}), "read the metrics, which takes some right on */* with every key")
+}
+
 // join is for a group's member. A group that exists takes one only with its own filter.
 func (c Caller) join(topic, group string, cfg *wire.GroupConfig) *wire.Error {
 	if strings.HasPrefix(group, wire.RouteGroupPrefix) {

@@ -43,7 +43,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	if cfg.History, err = w.store.History(ctx); err != nil {
 		return nil, err
 	}
-	cfg.NodeIsPressed = func() bool { return w.unwritten.pressed() || s.memory.Load() >= s.cfg.LaneBytes-s.cfg.LaneBytes/8 }
+	cfg.NodeIsPressed = func() bool { return w.unwritten.pressed() || s.nearlyFull() }
 	state, err := partition.Restore(target.ID, epoch, cfg, chunks)
 	if err != nil {
 		return nil, err
@@ -69,11 +69,14 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 			return nil, err
 		}
 	}
+	p.reported = state.Status()
 	// The clock starts only now, so that loading uses up nobody's lease.
 	p.origin, p.started = state.Now(), time.Now()
 	p.timer = time.AfterFunc(math.MaxInt64, p.onTimer)
 	return p, nil
 }
+
+func (s *Set) nearlyFull() bool { return s.memory.Load() >= s.cfg.LaneBytes-s.cfg.LaneBytes/8 }
 
 // claim returns the partition's new epoch.
 func (s *Set) claim(ctx context.Context, in store.Store, id uint64) (uint64, error) {

@@ -37,6 +37,10 @@ type Primary struct {
 	// costly means that mu may be held for long, so the writer must not wait for it.
 	costly atomic.Bool
 
+	// reporting is set while a report waits for mu. reported belongs to [Set.Reports].
+	reporting atomic.Bool
+	reported  *wire.PartitionStatus
+
 	done chan struct{} // closed when it ends
 	err  *wire.Error   // why; set before done is closed
 
@@ -179,24 +183,33 @@ func (p *Primary) Wait(ctx context.Context) error {
 
 // Produce answers a producer's request once its effects are durable. rate is its user's.
 func (p *Primary) Produce(ctx context.Context, from partition.Sender, rate *wire.Rate, request *wire.ProduceRequest) (*wire.ProduceResponse, error) {
+	a := arrival{at: time.Now(), messages: len(request.GetMessages()), cause: causeRate}
+	for _, message := range request.GetMessages() {
+		a.bytes += int64(len(message))
+	}
+	response, err := p.produce(ctx, from, rate, request, &a)
+	p.set.instruments.answered(&a, response, err)
+	return response, err
+}
+
+func (p *Primary) produce(ctx context.Context, from partition.Sender, rate *wire.Rate, request *wire.ProduceRequest, a *arrival) (*wire.ProduceResponse, error) {
 	if err := partition.CheckShape(request); err != nil {
 		return nil, wire.Untouched(err)
 	}
-	size := int64(0)
-	for _, message := range request.GetMessages() {
-		size += int64(len(message))
-	}
 	var overload *wire.Error
-	if unwritten := p.slot.writer.unwritten; size > 0 {
+	if unwritten := p.slot.writer.unwritten; a.bytes > 0 {
+		cause := causeDisk
 		if overload = unwritten.checkDisk(p.store, uint64(p.set.cfg.MinFreeBytes)); overload == nil {
 			var release func()
-			release, overload = unwritten.reserve(ctx, from.User, size)
+			release, overload = unwritten.reserve(ctx, from.User, a.bytes)
 			defer release()
+			cause = causeInFlight
 		}
 		if ctx.Err() != nil {
 			return nil, wire.Untouched(context.Cause(ctx))
 		}
 		if overload != nil {
+			a.cause = cause
 			unwritten.warn(p.set.cfg.Logger, overload)
 		}
 	}

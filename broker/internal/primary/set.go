@@ -77,6 +77,8 @@ type Set struct {
 	traces chan struct{} // a place for each that is running
 	memory atomic.Int64  // of all its partitions
 
+	instruments *instruments
+
 	ctx        context.Context // ends with Close
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
@@ -114,7 +116,7 @@ func NewSet(cfg Config, owner Owner) *Set {
 	s := &Set{
 		cfg: cfg, owner: owner, cache: &cache{limit: cfg.CacheBytes}, checks: newChecks(), traces: make(chan struct{}, maxTraces),
 		meters:  meters{byName: map[string]*meter{}},
-		writers: map[store.Store]*writer{}, slots: map[uint64]*slot{},
+		writers: map[store.Store]*writer{}, slots: map[uint64]*slot{}, instruments: newInstruments(),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s

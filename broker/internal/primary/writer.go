@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -37,6 +38,7 @@ type writer struct {
 	mu     sync.Mutex
 	queue  []share            // each primary at most once
 	cancel context.CancelFunc // of the latest transaction
+	since  time.Time          // when the one in flight began, or zero
 }
 
 // share is one partition's part of a transaction.
@@ -124,11 +126,16 @@ func (p *Primary) take() share {
 
 func (w *writer) commit(s *Set, shares []share, writes []store.Write) {
 	ctx, cancel := context.WithCancel(s.ctx)
+	start := time.Now()
 	w.mu.Lock()
-	w.cancel = cancel
+	w.cancel, w.since = cancel, start
 	w.mu.Unlock()
 	fenced, err := w.store.Write(ctx, writes)
 	cancel()
+	w.mu.Lock()
+	w.since = time.Time{}
+	w.mu.Unlock()
+	s.instruments.wrote(start, err)
 	if errors.Is(err, store.ErrCorrupt) && len(shares) > 1 {
 		// It is not known whose. They load again, and the guilty one fails alone.
 		err = errors.New(err.Error())

@@ -33,7 +33,7 @@ func (s *Server) admit(ctx context.Context) (_ context.Context, done func(), _ e
 	}
 	if s.gate == nil {
 		if refusal := s.connections.admit(ctx); refusal != nil {
-			return nil, nil, refusal
+			return nil, nil, s.refused.count(refusal)
 		}
 		return ctx, func() {}, nil
 	}
@@ -42,7 +42,7 @@ func (s *Server) admit(ctx context.Context) (_ context.Context, done func(), _ e
 		refusal = s.connections.admit(ctx)
 	}
 	if refusal != nil {
-		return nil, nil, refusal
+		return nil, nil, s.refused.count(refusal)
 	}
 	ctx, cancel := context.WithCancelCause(caller.Into(ctx))
 	unwatch := caller.WhenOutdated(func() { cancel(errOutdated) })
@@ -57,7 +57,7 @@ func (s *Server) authorize(ctx context.Context, request any) error {
 		return nil
 	}
 	if refusal := auth.CallerOf(ctx).Authorize(request.(proto.Message)); refusal != nil {
-		return refusal
+		return s.refused.count(refusal)
 	}
 	return nil
 }

@@ -57,6 +57,7 @@ type Server struct {
 	// within takes the connections from this process.
 	within      *bufconn.Listener
 	connections *connections
+	refused     refusedCalls
 
 	draining context.Context
 	drain    context.CancelFunc
