@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/lanemq/lanemq/internal/spans"
 )
 
 // deliver returns one of a run's messages as a handler sees it.
@@ -26,21 +28,31 @@ func (w *workers) deliverAll(r *run) (deliveries []*Delivery, err error) {
 // call runs the handler on one message of a run, or the batch handler on all of them.
 func (w *workers) call(ctx context.Context, r *run, index int) (v verdict) {
 	var panicked error
+	var span spans.Span
 	defer func() {
 		if panicked != nil {
 			v = failedWith(panicked.Error())
+		}
+		if w.client.tracer != nil {
+			span.End(v.failure())
 		}
 	}()
 	defer w.client.recoverAs(&panicked, "handler")
 	if w.batch != nil {
 		deliveries, err := w.deliverAll(r)
 		if err == nil {
+			if w.client.tracer != nil {
+				ctx, span = w.client.startBatchSpan(ctx, deliveries)
+			}
 			err = w.batch(ctx, deliveries)
 		}
 		return verdictOf(err, len(deliveries))
 	}
 	delivery, err := w.deliver(r, index)
 	if err == nil {
+		if w.client.tracer != nil {
+			ctx, span = w.client.tracer.Process(ctx, delivery.forSpan())
+		}
 		err = w.handler(ctx, delivery)
 	}
 	return verdictOf(err, 1)

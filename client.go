@@ -10,7 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/lanemq/lanemq/internal/link"
+	"github.com/lanemq/lanemq/internal/spans"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -36,6 +40,13 @@ type Config struct {
 	Timeout time.Duration
 	// Logger hears of lost connections, lost leases and panics. Default: none.
 	Logger *slog.Logger
+	// TracerProvider turns OpenTelemetry on: messages carry the caller's context in
+	// their metadata to the handler's, and producers and consumers make spans.
+	// Default: off, at no cost.
+	TracerProvider trace.TracerProvider
+	// Propagator writes and reads that context. Without a TracerProvider it is
+	// carried all the same, and no span is made. Default: W3C Trace Context.
+	Propagator propagation.TextMapPropagator
 }
 
 // Client is a connection to a broker, which it restores whenever it breaks.
@@ -44,6 +55,7 @@ type Client struct {
 	pool    *link.Pool
 	timeout time.Duration
 	log     *slog.Logger
+	tracer  *spans.Tracer // nil if tracing is off
 	token   string
 	// borrowed means that the connections are another client's.
 	borrowed bool
@@ -75,6 +87,7 @@ func NewClient(cfg Config) (*Client, error) {
 		return nil, invalidf("%v", err)
 	}
 	settings := &Client{pool: pool, timeout: cmp.Or(cfg.Timeout, defaultTimeout), log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))}
+	settings.tracer = spans.New(cfg.TracerProvider, cfg.Propagator)
 	c := settings.WithToken(cfg.Token)
 	c.borrowed = false
 	return c, nil
@@ -93,7 +106,7 @@ func (c *Client) Impersonate(user string) *Client {
 
 func (c *Client) as(credentials wire.Credentials) *Client {
 	return &Client{
-		pool: c.pool.As(credentials), timeout: c.timeout, log: c.log, token: credentials.Token, borrowed: true,
+		pool: c.pool.As(credentials), timeout: c.timeout, log: c.log, tracer: c.tracer, token: credentials.Token, borrowed: true,
 		subscriptions: map[*Subscription]struct{}{}, consumers: map[*Consumer]struct{}{}, producers: map[*Producer]struct{}{},
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lanemq/lanemq/internal/spans"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -60,6 +61,13 @@ func (h *half) addTo(request *wire.ProduceRequest, producerGroup string) {
 // It stores no message, but makes a topic that is missing. One partition takes at most 16,384 messages and 8 MiB
 // from a transaction.
 func (p *Producer) NewTransaction(ctx context.Context, messages ...Message) (*Transaction, error) {
+	if p.client.tracer != nil {
+		return p.newTransactionInSpans(ctx, messages)
+	}
+	return p.newTransaction(ctx, messages)
+}
+
+func (p *Producer) newTransaction(ctx context.Context, messages []Message) (*Transaction, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -113,7 +121,10 @@ func (p *Producer) Prepare(ctx context.Context, tx *Transaction) error {
 		h.transaction, h.database = tx.ID, tx.Database
 		r.items[i] = item{target: h.target, half: &h}
 	}
-	return p.call(ctx, r)
+	span := p.startStep(ctx, spans.Prepare, tx)
+	err := p.call(ctx, r)
+	span.End(err)
+	return err
 }
 
 // Commit makes a prepared transaction's messages visible. A nil error means
@@ -124,13 +135,19 @@ func (p *Producer) Prepare(ctx context.Context, tx *Transaction) error {
 // decisions. [ErrNotFound] means that some partition has no such half, because
 // it never had or has forgotten it, and that all others have the decision.
 func (p *Producer) Commit(ctx context.Context, tx *Transaction) error {
-	return p.decide(ctx, tx, wire.Verdict_VERDICT_COMMIT)
+	span := p.startStep(ctx, spans.Commit, tx)
+	err := p.decide(ctx, tx, wire.Verdict_VERDICT_COMMIT)
+	span.End(err)
+	return err
 }
 
 // Rollback discards a prepared transaction's messages. Its answers are those
 // of [Producer.Commit].
 func (p *Producer) Rollback(ctx context.Context, tx *Transaction) error {
-	return p.decide(ctx, tx, wire.Verdict_VERDICT_ROLLBACK)
+	span := p.startStep(ctx, spans.Rollback, tx)
+	err := p.decide(ctx, tx, wire.Verdict_VERDICT_ROLLBACK)
+	span.End(err)
+	return err
 }
 
 func (p *Producer) decide(ctx context.Context, tx *Transaction, verdict wire.Verdict) error {

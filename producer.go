@@ -121,6 +121,9 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 // on its own, except that a message is never stored after an earlier one of
 // its key in the same call has been refused.
 func (p *Producer) Publish(ctx context.Context, messages ...Message) ([]Ack, error) {
+	if p.client.tracer != nil {
+		return p.publishInSpans(ctx, messages)
+	}
 	return p.await(ctx, p.publish(ctx, messages, false))
 }
 
@@ -133,6 +136,9 @@ func (p *Producer) Publish(ctx context.Context, messages ...Message) ([]Ack, err
 // messages of that key fail with [ErrKeyPaused] until [Producer.Resume], so
 // that they cannot overtake it.
 func (p *Producer) PublishAsync(ctx context.Context, messages ...Message) *Result {
+	if p.client.tracer != nil {
+		return p.publishAsyncInSpans(ctx, messages)
+	}
 	return p.publish(ctx, messages, true)
 }
 

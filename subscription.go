@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lanemq/lanemq/internal/spans"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -158,6 +159,11 @@ func (s *Subscription) call(ctx context.Context, d *Delivery) {
 	s.calling.Lock()
 	defer s.calling.Unlock()
 	var panicked error // which has been logged
+	if s.client.tracer != nil && ctx.Err() == nil {
+		var span spans.Span
+		ctx, span = s.client.tracer.Process(ctx, d.forSpan())
+		defer func() { span.End(panicked) }()
+	}
 	defer s.client.recoverAs(&panicked, "handler")
 	if ctx.Err() == nil {
 		s.handler(ctx, d)

@@ -23,6 +23,6 @@ func TestAServiceLinksNoServerCode(t *testing.T) {
 	packages := strings.Fields(string(out))
 	require.Contains(t, packages, "google.golang.org/grpc", "the list reaches other modules")
 	for _, name := range packages {
-		require.NotRegexp(t, `(?i)pebble|sqlite|modernc|docker|moby|containerd|testcontainers|redis|mqtt|^`+module+`/broker`, name)
+		require.NotRegexp(t, `(?i)pebble|sqlite|modernc|docker|moby|containerd|testcontainers|redis|mqtt|prometheus|otel/sdk|^`+module+`/broker`, name)
 	}
 }

@@ -11,8 +11,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/spans"
 	"github.com/lanemq/lanemq/internal/sqldb"
 )
 
@@ -31,6 +34,10 @@ type Config struct {
 	// Logger hears of settings that are not durable, of parked rows, and of a
 	// relay's failures. Default: none.
 	Logger *slog.Logger
+	// TracerProvider and Propagator are those of [lanemq.Config]. With them, Add
+	// writes the caller's context into each row. Default: off.
+	TracerProvider trace.TracerProvider
+	Propagator     propagation.TextMapPropagator
 }
 
 // Outbox is the table of messages that wait for a [Relay]. T is pgx.Tx or
@@ -40,6 +47,7 @@ type Outbox[T any] struct {
 	log     *slog.Logger
 	inserts [insertSizes]string
 	alarm   *alarm
+	tracer  *spans.Tracer // nil if tracing is off
 }
 
 // NewPgx returns an outbox on a pgx pool, and migrates its tables. ctx bounds
@@ -63,6 +71,7 @@ func NewSQL(ctx context.Context, db *sql.DB, cfg Config) (*Outbox[*sql.Tx], erro
 
 func newOutbox[T any](ctx context.Context, db *sqldb.DB[T], cfg Config) (*Outbox[T], error) {
 	o := &Outbox[T]{db: db, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), alarm: newAlarm()}
+	o.tracer = spans.New(cfg.TracerProvider, cfg.Propagator)
 	if err := db.Migrate(ctx, migrations, cfg.SkipMigrations); err != nil {
 		return nil, wrap(err)
 	}
@@ -95,6 +104,13 @@ func insertRows(count int) sqldb.Statement {
 // now. Transactions that take the same row lock before they add to a key are
 // delivered in commit order.
 func (o *Outbox[T]) Add(ctx context.Context, tx T, messages ...lanemq.Message) error {
+	if o.tracer != nil {
+		return o.addInSpans(ctx, tx, messages)
+	}
+	return o.add(ctx, tx, messages)
+}
+
+func (o *Outbox[T]) add(ctx context.Context, tx T, messages []lanemq.Message) error {
 	joined, err := o.db.Join(tx)
 	if err != nil {
 		return wrap(err)

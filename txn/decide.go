@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/lanemq/lanemq"
 )
 
@@ -18,12 +20,16 @@ const maxFailedCommits = 4096
 // decide tells the broker how a transaction ended, if that is known. A failure
 // costs only time, because a check-back reaches the same verdict. The caller is
 // counted in p.sending.
-func (p *Producer[T]) decide(prepared *lanemq.Transaction, verdict lanemq.Verdict) {
+func (p *Producer[T]) decide(caller trace.SpanContext, prepared *lanemq.Transaction, verdict lanemq.Verdict) {
 	if verdict == lanemq.VerdictUnknown {
 		return
 	}
 	// Without the messages, which a wait for the broker would keep in memory.
 	halves := &lanemq.Transaction{ID: prepared.ID, Partitions: prepared.Partitions}
+	ctx := p.ctx
+	if caller.IsValid() {
+		ctx = trace.ContextWithSpanContext(ctx, caller)
+	}
 	tell := p.commitHalves
 	if verdict == lanemq.VerdictRollback {
 		tell = p.rollBackHalves
@@ -31,11 +37,11 @@ func (p *Producer[T]) decide(prepared *lanemq.Transaction, verdict lanemq.Verdic
 	select {
 	case p.decisionSlots <- struct{}{}:
 		p.sending.Go(func() {
-			tell(p.ctx, halves)
+			tell(ctx, halves)
 			<-p.decisionSlots
 		})
 	default:
-		tell(p.ctx, halves)
+		tell(ctx, halves)
 	}
 }
 

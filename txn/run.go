@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/backoff"
 	"github.com/lanemq/lanemq/internal/sqldb"
@@ -144,7 +146,7 @@ func (p *Producer[T]) send(ctx context.Context, tx *sqldb.Tx[T], messages []lane
 	verdict := lanemq.VerdictRollback
 	defer func() {
 		tx.Rollback(ctx) // A decision may have to wait, and must hold no row locks.
-		p.decide(halves, verdict)
+		p.decide(trace.SpanContextFromContext(ctx), halves, verdict)
 	}()
 	if err := p.halves.Prepare(ctx, halves); errors.Is(err, lanemq.ErrNotFound) {
 		return rolledBack(fmt.Errorf("%w: %w", errTopicGone, err))

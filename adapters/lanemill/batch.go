@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/spans"
 )
 
 // BatchHandler handles the next few messages of one lane, in order, or some that
@@ -38,9 +39,10 @@ func (s *Subscriber) RunBatches(ctx context.Context, topic string, handler Batch
 	defer cancel()
 	defer context.AfterFunc(s.open, cancel)()
 
-	consumer, err := s.client.ConsumeBatches(ctx, s.cfg.consumer(topic), func(ctx context.Context, deliveries []*lanemq.Delivery) error {
+	handle := inSpan(spans.New(s.cfg.TracerProvider, s.cfg.Propagator), func(ctx context.Context, deliveries []*lanemq.Delivery) error {
 		return handler.handle(ctx, deliveries, lanemq.IsPattern(topic))
 	})
+	consumer, err := s.client.ConsumeBatches(ctx, s.cfg.consumer(topic), handle)
 	if err != nil {
 		return s.joinError(err)
 	}

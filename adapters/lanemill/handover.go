@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/spans"
 )
 
 // handover passes one consumer's deliveries to a Watermill channel.
@@ -25,7 +26,8 @@ import (
 // waits on nothing that the others share. To take a message back, another
 // goroutine marks it as returned and nacks it.
 type handover struct {
-	cfg SubscriberConfig
+	cfg    SubscriberConfig
+	tracer *spans.Tracer // nil if tracing is off
 	// namesTopic is for a pattern's messages.
 	namesTopic bool
 	out        chan *message.Message
@@ -57,16 +59,27 @@ type pending struct {
 
 func newHandover(cfg SubscriberConfig) *handover {
 	h := &handover{cfg: cfg, out: make(chan *message.Message, cfg.Concurrency), leases: map[context.Context]bool{}}
-	h.changed.L = &h.mu
+	h.changed.L, h.tracer = &h.mu, spans.New(cfg.TracerProvider, cfg.Propagator)
 	return h
 }
 
 // handle is the consumer's handler.
 func (h *handover) handle(lease context.Context, d *lanemq.Delivery) error {
-	p := &pending{ctx: messageContext{lease: lease, delivery: d, timeout: h.cfg.HandlerTimeout}, topic: d.Topic, key: d.Key, subKey: d.SubKey}
+	if h.tracer == nil {
+		return h.pass(lease, lease, d)
+	}
+	traced, span := h.tracer.Process(lease, deliveryForSpan(d))
+	err := h.pass(lease, traced, d)
+	endProcess(span, err)
+	return err
+}
+
+// pass makes the message's context from parent, which ends with lease.
+func (h *handover) pass(lease, parent context.Context, d *lanemq.Delivery) error {
+	p := &pending{ctx: messageContext{lease: parent, delivery: d, timeout: h.cfg.HandlerTimeout}, topic: d.Topic, key: d.Key, subKey: d.SubKey}
 	p.msg = toWatermill(d, h.namesTopic)
 	p.msg.SetContext(&p.ctx)
-	if !h.offer(p) {
+	if !h.offer(lease, p) {
 		return lanemq.ErrNotHandled
 	}
 	var err error
@@ -89,8 +102,7 @@ func (p *pending) await() error {
 }
 
 // offer puts a message in the channel, unless its lease or the subscription has ended.
-func (h *handover) offer(p *pending) bool {
-	lease := p.ctx.lease
+func (h *handover) offer(lease context.Context, p *pending) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for {

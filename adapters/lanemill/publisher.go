@@ -10,8 +10,11 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/spans"
 )
 
 // PublisherConfig configures a [Publisher]. Its zero value works.
@@ -28,6 +31,10 @@ type PublisherConfig struct {
 	// Unordered makes messages without a key a work queue, handled in parallel.
 	// Default: they share one lane, and are handled one at a time, in order.
 	Unordered bool
+	// TracerProvider and Propagator are those of [lanemq.Config]. The trace is that
+	// of each message's context. Default: off.
+	TracerProvider trace.TracerProvider
+	Propagator     propagation.TextMapPropagator
 }
 
 // Publisher is a Watermill publisher. It is safe for concurrent use, and faster
@@ -35,6 +42,7 @@ type PublisherConfig struct {
 type Publisher struct {
 	converter converter
 	producer  *lanemq.Producer
+	tracer    *spans.Tracer // nil if tracing is off
 	close     func() error
 }
 
@@ -54,6 +62,7 @@ func NewPublisher(cfg PublisherConfig, logger watermill.LoggerAdapter) (*Publish
 	return &Publisher{
 		converter: converter{key: cfg.Key, unordered: cfg.Unordered},
 		producer:  producer,
+		tracer:    spans.New(cfg.TracerProvider, cfg.Propagator),
 		close:     sync.OnceValue(client.Close),
 	}, nil
 }
@@ -87,7 +96,11 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 		ctx, release = mergeContexts(messages)
 		defer release()
 	}
-	_, err := p.producer.Publish(ctx, converted...)
+	started := p.startSpans(messages, converted)
+	acks, err := p.producer.Publish(ctx, converted...)
+	for i, span := range started {
+		span.EndSend(acks[i].ID, acks[i].Partition, acks[i].Offset, acks[i].Err)
+	}
 	// A merged context says "cancelled" of a deadline too.
 	if !shared && errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		return fmt.Errorf("%w: %w", err, context.DeadlineExceeded)

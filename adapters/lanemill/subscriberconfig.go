@@ -5,6 +5,9 @@ import (
 	"crypto/tls"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/lanemq/lanemq"
 )
 
@@ -77,6 +80,10 @@ type SubscriberConfig struct {
 	Grace time.Duration
 	// Name tells an operator who holds a lane. Default: the host and process ID.
 	Name string
+	// TracerProvider and Propagator are those of [lanemq.Config]. Each message's
+	// context then has a span, which lasts until its Ack or Nack. Default: off.
+	TracerProvider trace.TracerProvider
+	Propagator     propagation.TextMapPropagator
 }
 
 // checked leaves to the consumer the fields that only it uses.
