@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"testing"
@@ -16,7 +17,7 @@ import (
 )
 
 func startGuarded(t *testing.T, cfg broker.Config) guarded {
-	cfg.Dir, cfg.RootToken = t.TempDir(), rootToken
+	cfg.Dir, cfg.RootToken = cmp.Or(cfg.Dir, t.TempDir()), rootToken
 	g := guarded{user{t: t}, startNode(t, cfg).Addr()}
 	g.user = g.with(rootToken)
 	return g
@@ -70,4 +71,41 @@ func TestRevokedConsumerWithCreditGetsNothingNew(t *testing.T) {
 		}
 	}
 	assert.ErrorContains(t, err, "rights have changed")
+}
+
+func TestHalfFromBeforeAuthenticationIsCheckedBackWithItsTopicsPublishers(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	open := startNode(t, broker.Config{Dir: dir})
+	connect(t, open.Addr()).prepare(lanemq.Message{Topic: topic, Key: "site/8", ID: "early"})
+	require.NoError(t, open.Close())
+
+	g := startGuarded(t, broker.Config{Dir: dir})
+	g.awaitTopic(topic, func(s lanemq.TopicStatus) bool { return s.InDoubt == 1 })
+	// Once these have been asked about their own, they have had their chance at it.
+	for name, grant := range map[string]lanemq.Grant{
+		"stranger": {Domain: "default", Topics: "other", Publish: true},
+		"device":   {Domain: "default", Topics: topic, Keys: "site/7", Publish: true},
+	} {
+		u := g.with(g.token(name, grant))
+		u.answer(lanemq.VerdictRollback)
+		u.prepare(lanemq.Message{Topic: grant.Topics, Key: "site/7"})
+		g.awaitTopic(grant.Topics, func(s lanemq.TopicStatus) bool { return s.Undecided == 0 || grant.Topics == topic && s.Undecided == 1 })
+	}
+	g.with(g.token("shop", lanemq.Grant{Domain: "default", Topics: topic, Publish: true})).answer(lanemq.VerdictCommit)
+	assert.Equal(t, []string{"early"}, g.drain(topic, "g"))
+}
+
+func TestUserIsNotAskedAboutATopicThatItHasLost(t *testing.T) {
+	t.Parallel()
+	g, kept := startGuarded(t, broker.Config{}), lanemq.Grant{Domain: "default", Topics: "kept", Publish: true}
+	u := g.with(g.token("team", kept, lanemq.Grant{Domain: "default", Topics: topic, Publish: true}))
+	u.prepare(lanemq.Message{Topic: topic})
+	g.awaitTopic(topic, func(s lanemq.TopicStatus) bool { return s.InDoubt == 1 })
+	require.NoError(t, g.Admin().UpdateUser(t.Context(), lanemq.User{Name: "team", Grants: []lanemq.Grant{kept}}))
+
+	u.answer(lanemq.VerdictCommit)
+	u.prepare(lanemq.Message{Topic: "kept"})
+	g.awaitTopic("kept", func(s lanemq.TopicStatus) bool { return s.Undecided == 0 })
+	assert.EqualValues(t, 1, must(g.Admin().Topic(t.Context(), topic)).Undecided)
 }

@@ -75,6 +75,11 @@ func (c Caller) grantsOn(right Right, topic string) (grants []*wire.Grant) {
 // HasSome reports whether c has a right on a topic, by its full name, if only for some keys.
 func (c Caller) HasSome(right Right, topic string) bool { return len(c.grantsOn(right, topic)) > 0 }
 
+// Has is HasSome for every key.
+func (c Caller) Has(right Right, topic string) bool {
+	return slices.ContainsFunc(c.grantsOn(right, topic), func(g *wire.Grant) bool { return everyKey(g.GetKeys()) })
+}
+
 // HasSomeIn reports whether c has any right on any topic of a domain.
 func (c Caller) HasSomeIn(domain string) bool {
 	return slices.ContainsFunc(c.GetGrants(), func(g *wire.Grant) bool { return wire.MatchPattern(g.GetDomain(), domain) })

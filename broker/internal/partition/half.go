@@ -36,10 +36,10 @@ func Checkers(user, producerGroup string) string {
 	return user + "/" + producerGroup
 }
 
-// checkOwner lets any publisher decide a half from before the broker authenticated.
+// checkOwner lets any publisher of every key decide a half from before the broker authenticated.
 func (p *Partition) checkOwner(from Sender, d *wire.Decision) *wire.Error {
 	h := p.halves[storedID(d.GetTransaction())]
-	if h == nil || from.Admin || h.GetOwner() == "" || h.GetOwner() == from.User {
+	if h == nil || from.Admin || h.GetOwner() == "" && from.MayPublish == nil || h.GetOwner() == from.User {
 		return nil
 	}
 	return wire.Errorf(wire.Code_CODE_DENIED, "user %s may not decide another user's half", from.User)
@@ -85,7 +85,7 @@ func (p *Partition) scheduleCheck(h *half, delay time.Duration) {
 		name := Checkers(h.GetOwner(), h.GetProducerGroup())
 		if p.due[name] == nil {
 			p.due[name] = list.New()
-			p.newlyDue = append(p.newlyDue, name)
+			p.dueChanges = append(p.dueChanges, name)
 		}
 		h.timer, h.waiting = nil, p.due[name].PushBack(h)
 	})
@@ -99,16 +99,19 @@ func (p *Partition) unlist(h *half) {
 	p.due[name].Remove(h.waiting)
 	if h.waiting = nil; p.due[name].Len() == 0 {
 		delete(p.due, name)
+		p.dueChanges = append(p.dueChanges, name)
 	}
 }
 
-// TakeNewlyDue returns the producer groups for which NextCheck has begun to
-// return questions since the last call.
-func (p *Partition) TakeNewlyDue() []string {
-	names := p.newlyDue
-	p.newlyDue = nil
+// TakeDueChanges returns the producer groups for which HasDue may have changed since the last call.
+func (p *Partition) TakeDueChanges() []string {
+	names := p.dueChanges
+	p.dueChanges = nil
 	return names
 }
+
+// HasDue reports whether NextCheck has a question for the producer group.
+func (p *Partition) HasDue(producerGroup string) bool { return p.due[producerGroup] != nil }
 
 // NextCheck returns a question for a member of the producer group, or nil.
 // The caller must pass an answer to Answer, if only "unknown".

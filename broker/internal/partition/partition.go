@@ -82,11 +82,11 @@ type Partition struct {
 	timers     timers
 	// undecided has the offsets of the halves whose decision is not yet durable.
 	undecided map[uint64]*journal.Half
-	// due has the halves to ask about, by producer group, and newlyDue the
-	// producer groups that the caller has not been told of.
-	due      map[string]*list.List
-	newlyDue []string
-	inDoubt  int
+	// due has the halves to ask about, by producer group, and dueChanges the
+	// producer groups that have entered or left it since the caller last asked.
+	due        map[string]*list.List
+	dueChanges []string
+	inDoubt    int
 	// byAge has the same as halves, oldest first. It is nil until there is one.
 	byAge *btree.BTreeG[*half]
 	// duplicates counts from the load.

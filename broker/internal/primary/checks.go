@@ -30,9 +30,17 @@ type checks struct {
 }
 
 type producerGroup struct {
-	due     []*Primary      // each at most once
-	members []chan *Primary // those that wait, longest first, so that they take turns
+	due     []*Primary // each at most once
+	members []*checker // those that wait, longest first, so that they take turns
 }
+
+// checker is a member that waits for a question.
+type checker struct {
+	answersFor func(topic string) bool
+	asked      chan *Primary
+}
+
+func (c *checker) accepts(p *Primary) bool { return c.answersFor(p.partition.Topic) }
 
 func newChecks() *checks { return &checks{groups: map[string]*producerGroup{}} }
 
@@ -54,51 +62,65 @@ func (c *checks) with(name string, change func(*producerGroup)) {
 // notify says that p may have a half due for the producer group.
 func (c *checks) notify(name string, p *Primary) {
 	c.with(name, func(g *producerGroup) {
-		if len(g.members) > 0 {
-			g.members[0] <- p
-			g.members = g.members[1:]
+		if i := slices.IndexFunc(g.members, func(m *checker) bool { return m.accepts(p) }); i >= 0 {
+			g.members[i].asked <- p
+			g.members = slices.Delete(g.members, i, i+1)
 		} else if !slices.Contains(g.due, p) {
 			g.due = append(g.due, p)
 		}
 	})
 }
 
+// offerChecks tells the set whether p has a half due for a producer group. p.mu is held.
+func (p *Primary) offerChecks(name string) {
+	if p.state.HasDue(name) {
+		p.set.checks.notify(name, p)
+		return
+	}
+	p.set.checks.with(name, func(g *producerGroup) {
+		g.due = slices.DeleteFunc(g.due, func(other *Primary) bool { return other == p })
+	})
+}
+
 // wait returns a primary that was passed to notify, or nil if ctx ends.
-func (c *checks) wait(ctx context.Context, name string) *Primary {
-	member := make(chan *Primary, 1)
+func (c *checks) wait(ctx context.Context, name string, answersFor func(topic string) bool) *Primary {
+	member := &checker{answersFor: answersFor, asked: make(chan *Primary, 1)}
 	c.with(name, func(g *producerGroup) {
-		if len(g.due) > 0 {
-			member <- g.due[0]
-			g.due = g.due[1:]
+		if i := slices.IndexFunc(g.due, member.accepts); i >= 0 {
+			member.asked <- g.due[i]
+			g.due = slices.Delete(g.due, i, i+1)
 		} else {
 			g.members = append(g.members, member)
 		}
 	})
 	select {
-	case p := <-member:
+	case p := <-member.asked:
 		return p
 	case <-ctx.Done():
 	}
 	c.with(name, func(g *producerGroup) {
-		g.members = slices.DeleteFunc(g.members, func(other chan *Primary) bool { return other == member })
+		g.members = slices.DeleteFunc(g.members, func(other *checker) bool { return other == member })
 	})
-	if len(member) > 0 {
-		c.notify(name, <-member)
+	if len(member.asked) > 0 {
+		c.notify(name, <-member.asked)
 	}
 	return nil
 }
 
-// NextCheck waits for a question that a member of the producer group can answer.
-func (s *Set) NextCheck(ctx context.Context, producerGroup string) (Check, error) {
+// NextCheck waits for a question that a member of the producer group can answer,
+// in one of the topics that it answers for.
+func (s *Set) NextCheck(ctx context.Context, producerGroup string, answersFor func(topic string) bool) (Check, error) {
 	for ctx.Err() == nil {
-		p := s.checks.wait(ctx, producerGroup)
+		p := s.checks.wait(ctx, producerGroup, answersFor)
 		if p == nil {
 			break
 		}
 		var question *wire.CheckBackResponse
-		p.tell(func() { question = p.state.NextCheck(producerGroup) })
+		p.tell(func() {
+			question = p.state.NextCheck(producerGroup)
+			p.offerChecks(producerGroup) // it may have more
+		})
 		if question != nil {
-			s.checks.notify(producerGroup, p) // it may have more
 			question.Topic, question.Partition = p.partition.Topic, uint32(p.partition.Index)
 			return Check{Question: question, primary: p}, nil
 		}

@@ -102,8 +102,8 @@ func (p *Primary) do(command func() *wire.Error) error {
 		x.running = true
 		p.set.goroutines.Go(p.keepIndexed)
 	}
-	for _, producerGroup := range p.state.TakeNewlyDue() {
-		p.set.checks.notify(producerGroup, p)
+	for _, producerGroup := range p.state.TakeDueChanges() {
+		p.offerChecks(producerGroup)
 	}
 	if at := p.state.Deadline(); at < p.timerAt {
 		p.timerAt = at

@@ -12,6 +12,7 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/cluster"
 	"github.com/lanemq/lanemq/broker/internal/partition"
+	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -115,10 +116,24 @@ func (m *member) findChecks(ctx context.Context, producerGroup string, ask asker
 	if !onlyHere {
 		relays.Go(func() { m.relayFromPeers(ctx, producerGroup, ask) })
 	}
+	// A user is asked about the halves that it could decide in a Produce stream.
+	caller := auth.CallerOf(ctx)
+	if caller.GetName() != "" {
+		// Those from before the broker authenticated are nobody's.
+		relays.Go(func() {
+			m.askAbout(ctx, partition.Checkers("", producerGroup), func(topic string) bool { return caller.Has(auth.Publish, topic) }, ask)
+		})
+	}
+	m.askAbout(ctx, partition.Checkers(caller.GetName(), producerGroup), func(topic string) bool { return caller.HasSome(auth.Publish, topic) }, ask)
+	return context.Cause(ctx)
+}
+
+// askAbout passes on this node's questions until ctx ends.
+func (m *member) askAbout(ctx context.Context, checkers string, answersFor func(topic string) bool, ask asker) {
 	for {
-		check, err := m.cluster.Primaries().NextCheck(ctx, partition.Checkers(auth.CallerOf(ctx).GetName(), producerGroup))
+		check, err := m.cluster.Primaries().NextCheck(ctx, checkers, answersFor)
 		if err != nil {
-			return err
+			return
 		}
 		ask(ctx, check.Question, check.Answer)
 	}
@@ -139,10 +154,11 @@ func (m *member) relayFromPeers(ctx context.Context, producerGroup string, ask a
 				ctx, stop := context.WithCancel(ctx)
 				running[node.ID] = stop
 				relays.Go(func() {
-					// It is refused only if the user has changed, which ends this stream too.
-					_ = relayChecks(ctx, producerGroup, ask, func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) {
-						return m.peer(ctx, node)
-					})
+					connect := func(ctx context.Context) (context.Context, grpc.ClientConnInterface, error) { return m.peer(ctx, node) }
+					// A node refuses only while it and this one differ on the user, as when that is new.
+					for refusals := 0; refusals == 0 || link.WaitToRedial(ctx, refusals); refusals++ {
+						_ = relayChecks(ctx, producerGroup, ask, connect)
+					}
 				})
 			}
 		}
