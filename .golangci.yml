@@ -48,6 +48,9 @@ linters:
         path: _test\.go
 
   settings:
+    misspell:
+      ignore-rules: [mosquitto]
+
     nolintlint:
       require-explanation: true
       require-specific: true

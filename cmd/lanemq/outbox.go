@@ -39,7 +39,7 @@ func outboxStatusCommand() *cobra.Command {
 		}
 		if asJSON {
 			return printJSON(cmd.OutOrStdout(), map[string]int64{
-				"backlog": s.Backlog, "oldest_ms": s.OldestAge.Milliseconds(), "parked": int64(s.Parked), "relays": int64(s.Relays),
+				"backlog": s.Backlog, "oldest_ms": s.OldestAge.Milliseconds(), "parked": s.Parked, "relays": int64(s.Relays),
 			})
 		}
 		rows := newTable("BACKLOG", "OLDEST", "PARKED", "RELAYS")

@@ -38,11 +38,12 @@ func (p *Primary) Subscribe(ctx context.Context, request *wire.SubscribeRequest,
 			response, refusal = p.state.NextBroadcast(s, responseBytes)
 			return refusal
 		})
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			err = context.Cause(ctx)
-		} else if response != nil {
+		case response != nil:
 			err = send(response)
-		} else if err == nil {
+		case err == nil:
 			select {
 			case <-wake:
 			case <-p.done:
