@@ -210,9 +210,12 @@ func (o *outlet) fail(inFlight *frame, cause *wire.Error, failures int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	o.failure = cause.GetReason()
-	if cause.GetCode() == wire.Code_CODE_NOT_FOUND {
+	switch cause.GetCode() {
+	case wire.Code_CODE_NOT_FOUND:
 		p.layouts.forget(o.target.layout)
-	} else {
+	case wire.Code_CODE_DENIED, wire.Code_CODE_UNAUTHENTICATED:
+		// Every other partition would say the same.
+	default:
 		o.target.setDown(true)
 		o.divertKeyless()
 	}

@@ -25,6 +25,7 @@ const (
 //
 // The start is over once every partition has been tried, and one has accepted.
 // Until then any refusal ends the reading, and for a single topic it always does.
+// So does a token that is no longer known.
 //
 // A pattern's topics are added as the broker lists them. One is given up only
 // when it both refuses and is no longer listed. The list alone would not do: a
@@ -109,6 +110,10 @@ func (r *reading) follow(ctx context.Context, last matches, fail func(error)) {
 		if err == nil {
 			failures, last = 0, next
 			r.add(ctx, next, true, fail)
+		} else if errors.Is(err, ErrUnauthenticated) {
+			r.streams.Go(func() error { return err }) // for wait to return
+			fail(err)
+			return
 		} else if failures++; failures == 1 && r.following.Err() == nil {
 			r.log.Warn("cannot look for new topics", "pattern", r.name, "error", err)
 		}
@@ -189,7 +194,7 @@ func (r *reading) keep(ctx context.Context, p partitionRef, reader partitionRead
 			}
 			continue
 		}
-		if !IsPattern(r.name) || errors.Is(err, ErrTooSlow) {
+		if !IsPattern(r.name) || errors.Is(err, ErrTooSlow) || errors.Is(err, ErrUnauthenticated) {
 			return err
 		}
 		deleted := errors.Is(err, ErrNotFound) && r.isDeleted(p.topic)

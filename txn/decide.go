@@ -52,7 +52,7 @@ func (p *Producer[T]) commitHalves(ctx context.Context, halves *lanemq.Transacti
 		p.cfg.Logger.Warn("committing halves found some of them gone", "transaction", halves.ID, "error", err)
 	case err != nil:
 		p.cfg.Logger.Warn("committing halves failed; they are left to a check-back", "transaction", halves.ID, "error", err)
-		p.noteFailedCommit(halves)
+		p.noteFailedCommit(halves, err)
 	default:
 		select {
 		case p.settled <- halves.ID:
@@ -61,11 +61,14 @@ func (p *Producer[T]) commitHalves(ctx context.Context, halves *lanemq.Transacti
 	}
 }
 
-func (p *Producer[T]) noteFailedCommit(halves *lanemq.Transaction) {
+func (p *Producer[T]) noteFailedCommit(halves *lanemq.Transaction, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || len(p.failed) == maxFailedCommits {
 		p.undecided++
+		if errors.Is(err, lanemq.ErrDenied) || errors.Is(err, lanemq.ErrUnauthenticated) {
+			p.refusal = err
+		}
 		return
 	}
 	p.failed = append(p.failed, halves)

@@ -123,7 +123,12 @@ type received struct {
 
 func receive(t *testing.T, b *brokertest.Broker, topic string) received {
 	t.Helper()
-	r := received{t: t, client: b.Client(), payloads: make(chan string, 4096)}
+	return receiveWith(t, b.Client(), topic)
+}
+
+func receiveWith(t *testing.T, client *lanemq.Client, topic string) received {
+	t.Helper()
+	r := received{t: t, client: client, payloads: make(chan string, 4096)}
 	_, err := r.client.Consume(t.Context(), lanemq.ConsumerConfig{Topic: topic, Group: "g", Lease: time.Minute},
 		func(_ context.Context, d *lanemq.Delivery) error {
 			r.payloads <- string(d.Payload)

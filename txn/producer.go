@@ -87,6 +87,8 @@ type Producer[T any] struct {
 	failed []*lanemq.Transaction
 	// undecided counts the commits that failed during Close, or did not fit in failed.
 	undecided int
+	// refusal is why, if the broker has refused one of those to the client's user.
+	refusal error
 }
 
 // NewPgx returns a producer on a pgx pool, and migrates its tables. ctx bounds
@@ -194,7 +196,7 @@ func (p *Producer[T]) shutDown() error {
 
 	err := p.halves.Close()
 	if p.undecided > 0 {
-		return fmt.Errorf("txn: %w: the halves of %d committed transactions wait for a check-back", lanemq.ErrUnavailable, p.undecided)
+		return fmt.Errorf("txn: %w: the halves of %d committed transactions wait for a check-back", cmp.Or(p.refusal, lanemq.ErrUnavailable), p.undecided)
 	}
 	return err
 }
