@@ -3,6 +3,7 @@ package lanemq
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -76,7 +77,14 @@ func (a *Admin) ReplaceToken(ctx context.Context, user User) (token string, _ er
 func (a *Admin) issueToken(ctx context.Context, user User, create bool) (string, error) {
 	token := "lanemq_" + rand.Text()
 	hash := wire.HashToken(token)
-	if err := a.putUser(ctx, user, &wire.PutUserRequest{TokenHash: hash[:], Create: create}); err != nil {
+	err := a.putUser(ctx, user, &wire.PutUserRequest{TokenHash: hash[:], Create: create})
+	if errors.Is(err, ErrUnauthenticated) && !create {
+		// If the token was the client's own, the refusal may be of a resend, and the change made.
+		if holder, _ := a.client.WithToken(token).Admin().Identity(ctx); holder.Name == user.Name && holder.Name != "" {
+			return token, nil
+		}
+	}
+	if err != nil {
 		return "", err
 	}
 	return token, nil

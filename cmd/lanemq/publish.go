@@ -89,6 +89,8 @@ func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin i
 	p.progress.stop()
 	if p.timedOut {
 		err = broker.explain(err)
+	} else {
+		err = broker.credentials.advise(err)
 	}
 	if err != nil {
 		return fmt.Errorf("%w; %v", err, p.tally)

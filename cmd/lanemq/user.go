@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -25,11 +26,18 @@ func userCommand() *cobra.Command {
 	return commandGroup("user", "Manage who may reach the broker", userCreateCommand(), list,
 		changeRights("grant", "Give a user more rights", (*grantFlags).giveTo),
 		changeRights("revoke", "Take rights from a user", (*grantFlags).takeFrom),
-		userRotateCommand(), userDeleteCommand())
+		userSetCommand(), userRotateCommand(), userDeleteCommand())
 }
 
 func whoamiCommand() *cobra.Command {
-	return showing(&cobra.Command{Use: "whoami", Short: "Show the token's user and its rights", Args: cobra.NoArgs},
+	// An argument is not shown, because it may be the token.
+	noToken := func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return errors.New("whoami takes no arguments; give the token in LANEMQ_TOKEN or with --token-file")
+		}
+		return nil
+	}
+	return showing(&cobra.Command{Use: "whoami", Short: "Show the token's user and its rights", Args: noToken},
 		func(cmd *cobra.Command, admin *lanemq.Admin, _ []string, asJSON bool) error {
 			user, err := admin.Identity(cmd.Context())
 			if err != nil {
@@ -44,6 +52,7 @@ func whoamiCommand() *cobra.Command {
 
 func userCreateCommand() *cobra.Command {
 	var grants grantFlags
+	var rate rateFlags
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make a user, and print its token",
@@ -53,9 +62,11 @@ func userCreateCommand() *cobra.Command {
 		Args: oneArgument("user"),
 	}
 	cmd.Flags().SortFlags = false
+	rate.register(cmd.Flags())
 	grants.register(cmd.Flags())
 	return showing(cmd, func(cmd *cobra.Command, admin *lanemq.Admin, args []string, asJSON bool) error {
 		user := lanemq.User{Name: args[0]}
+		rate.apply(&user.Rate)
 		if err := cmp.Or(grants.check(cmd.Flags(), true), grants.giveTo(&user)); err != nil {
 			return err
 		}
@@ -76,18 +87,41 @@ func changeRights(name, short string, change func(*grantFlags, *lanemq.User) err
 		if err := grants.check(cmd.Flags(), false); err != nil {
 			return err
 		}
-		user, err := findUser(cmd.Context(), admin, args[0])
-		if err == nil {
-			err = change(&grants, &user)
-		}
-		if err == nil {
-			err = admin.UpdateUser(cmd.Context(), user)
-		}
-		if err != nil {
-			return err
-		}
-		return printUsers(cmd.OutOrStdout(), asJSON, user)
+		return changeUser(cmd, admin, args[0], asJSON, func(user *lanemq.User) error { return change(&grants, user) })
 	})
+}
+
+func userSetCommand() *cobra.Command {
+	var rate rateFlags
+	cmd := &cobra.Command{
+		Use: "set NAME", Short: "Change how fast a user may publish", Args: oneArgument("user"),
+		Example: "  lanemq user set checkout --rate-messages 5000 --rate-bytes none",
+	}
+	rate.register(cmd.Flags())
+	typedOnly(cmd.Flags())
+	return showing(cmd, func(cmd *cobra.Command, admin *lanemq.Admin, args []string, asJSON bool) error {
+		if rate == (rateFlags{}) {
+			return errors.New("give --rate-messages or --rate-bytes")
+		}
+		return changeUser(cmd, admin, args[0], asJSON, func(user *lanemq.User) error {
+			rate.apply(&user.Rate)
+			return nil
+		})
+	})
+}
+
+func changeUser(cmd *cobra.Command, admin *lanemq.Admin, name string, asJSON bool, change func(*lanemq.User) error) error {
+	user, err := findUser(cmd.Context(), admin, name)
+	if err == nil {
+		err = change(&user)
+	}
+	if err == nil {
+		err = admin.UpdateUser(cmd.Context(), user)
+	}
+	if err != nil {
+		return err
+	}
+	return printUsers(cmd.OutOrStdout(), asJSON, user)
 }
 
 func userRotateCommand() *cobra.Command {
@@ -139,7 +173,10 @@ func findUser(ctx context.Context, admin *lanemq.Admin, name string) (lanemq.Use
 type userJSON struct {
 	Name   string      `json:"name"`
 	Grants []grantJSON `json:"grants"`
-	Token  string      `json:"token,omitempty"`
+	// RateMessages and RateBytes are left out for no limit.
+	RateMessages int64  `json:"rate_messages,omitempty"`
+	RateBytes    int64  `json:"rate_bytes,omitempty"`
+	Token        string `json:"token,omitempty"`
 }
 
 type grantJSON struct {
@@ -150,7 +187,7 @@ type grantJSON struct {
 }
 
 func toUserJSON(user lanemq.User) userJSON {
-	object := userJSON{Name: user.Name, Grants: []grantJSON{}}
+	object := userJSON{Name: user.Name, Grants: []grantJSON{}, RateMessages: max(user.Rate.Messages, 0), RateBytes: max(user.Rate.Bytes, 0)}
 	for _, g := range user.Grants {
 		object.Grants = append(object.Grants, grantJSON{g.Domain, g.Topics, g.Keys, rightsOf(g)})
 	}
@@ -159,14 +196,14 @@ func toUserJSON(user lanemq.User) userJSON {
 
 func printUsers(w io.Writer, asJSON bool, users ...lanemq.User) error {
 	var objects []userJSON
-	rows := newTable("USER", "TOPICS", "KEYS", "RIGHTS")
+	rows := newTable("USER", "TOPICS", "KEYS", "RIGHTS", "RATE")
 	for _, user := range users {
 		objects = append(objects, toUserJSON(user))
 		if len(user.Grants) == 0 {
-			rows.add(user.Name, none, none, none)
+			rows.add(user.Name, none, none, none, showRate(user.Rate))
 		}
 		for _, g := range user.Grants {
-			rows.add(cmp.Or(user.Name, none), g.Domain+"/"+g.Topics, cmp.Or(g.Keys, "all"), strings.Join(rightsOf(g), ","))
+			rows.add(cmp.Or(user.Name, none), g.Domain+"/"+g.Topics, cmp.Or(g.Keys, "all"), strings.Join(rightsOf(g), ","), showRate(user.Rate))
 		}
 	}
 	if asJSON {
