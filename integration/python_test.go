@@ -18,6 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/broker"
+	"github.com/lanemq/lanemq/internal/brokertest"
+	"github.com/lanemq/lanemq/internal/certs/certtest"
 	"github.com/lanemq/lanemq/internal/testenv/proxy"
 )
 
@@ -30,13 +33,19 @@ type pythonExample struct {
 	admin  *lanemq.Client
 }
 
-func newPythonExample(t *testing.T) pythonExample {
-	e := pythonExample{server: serve(t), t: t, folder: t.TempDir()}
+func copyPythonExample(t *testing.T) pythonExample {
+	e := pythonExample{t: t, folder: t.TempDir()}
 	require.NoError(t, os.CopyFS(e.folder, os.DirFS("../examples/python")))
 	protos, err := filepath.Glob("../proto/lanemq/v1/*.proto")
 	require.NoError(t, err)
 	out, err := exec.Command("protoc", append([]string{"-I", "../proto", "--python_out", e.folder}, protos...)...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
+	return e
+}
+
+func newPythonExample(t *testing.T) pythonExample {
+	e := copyPythonExample(t)
+	e.server = serve(t)
 	e.admin = e.client()
 	require.NoError(t, e.admin.Admin().CreateTopic(t.Context(), topic, lanemq.TopicConfig{Partitions: 3}))
 	return e
@@ -141,4 +150,32 @@ func TestPythonProgramsNameWhatIsWrong(t *testing.T) {
 	require.NotZero(t, consumer.wait())
 	require.Contains(t, consumer.stderr.String(), "Broken pipe")
 	require.EqualValues(t, 1, status(t, e.admin).Groups["g"].Failing, "it is nacked")
+}
+
+func TestPythonProgramsTakeATokenOverTLS(t *testing.T) {
+	const rootToken = "the-root-token-of-this-test"
+	e, files := copyPythonExample(t), certtest.New(t)
+	addr := brokertest.Start(t, broker.Config{RootToken: rootToken, TLS: broker.TLSConfig{CertFile: files.Cert, KeyFile: files.Key}}).Addr()
+	admin := brokertest.NewClient(t, lanemq.Config{Addrs: []string{addr}, Token: rootToken, TLS: certtest.Client(t, files)}).Admin()
+	token, err := admin.CreateUser(t.Context(), lanemq.User{Name: "u", Grants: []lanemq.Grant{{Domain: "default", Topics: topic, Publish: true, Consume: true}}})
+	require.NoError(t, err)
+	run := func(script, token string, args ...string) *process {
+		file := filepath.Join(t.TempDir(), "token")
+		require.NoError(t, os.WriteFile(file, []byte(token+"\n"), 0o600))
+		return e.run(script, addr, strings.NewReader("hello\n"), nil, append(args, "--token-file", file, "--tls-ca", files.CA)...)
+	}
+	refused := func(p *process, reason string) {
+		require.Equal(t, 1, p.wait())
+		require.Regexp(t, `(?m)^(producer|consumer): .*`+reason, p.stderr.String())
+		require.NotContains(t, p.stderr.String(), token)
+	}
+	refused(run("producer.py", "", topic), "needs a token")
+	refused(run("producer.py", token+"\nmore", topic), "printable ASCII")
+	refused(run("producer.py", token, "other"), "user u may not")
+	run("producer.py", token, topic).succeeds()
+
+	consumer := run("consumer.py", token, topic, "--group", "g")
+	eventually(t, "the message is printed", func() bool { return consumer.stdout.String() == "hello\n" })
+	require.NoError(t, admin.DeleteUser(t.Context(), "u"))
+	refused(consumer, "revoked")
 }

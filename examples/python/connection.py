@@ -1,9 +1,13 @@
-"""What the producer and the consumer share: a channel, streams and retries."""
+"""What the producer and the consumer share: a connection, streams and retries."""
 
+import argparse
+import os
 import queue
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import grpc
@@ -16,6 +20,13 @@ Response = TypeVar("Response", bound=Message)
 
 # How long the broker may be away, in seconds.
 PATIENCE = 120.0
+
+OPTIONS = [
+    ("grpc.max_receive_message_length", 16 << 20),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
 
 # Any other status is a fault of the connection, or passes by itself.
 FINAL = {
@@ -34,14 +45,37 @@ class BrokerError(Exception):
     """The broker has refused, or has been away for too long."""
 
 
-def connect(addr: str) -> grpc.Channel:
-    """Connects to any node, which forwards to the others."""
-    return grpc.insecure_channel(addr, options=[
-        ("grpc.max_receive_message_length", 16 << 20),
-        ("grpc.keepalive_time_ms", 10_000),
-        ("grpc.http2.max_pings_without_data", 0),
-        ("grpc.max_reconnect_backoff_ms", 1000),
-    ])
+class Connection:
+    """A channel to any node, which forwards to the others, and the metadata for each call on it."""
+
+    def __init__(self, addr: str, token: str = "", authority: bytes | None = None) -> None:
+        """With an authority's PEM certificate, it uses TLS."""
+        # gRPC would quote a value that is unfit for a header in its error.
+        if not re.fullmatch(r"[!-~]{0,256}", token):
+            raise ValueError("a token is up to 256 characters of printable ASCII, without spaces")
+        self.metadata = [("authorization", f"Bearer {token}")] if token else []
+        if authority is None:
+            self.channel = grpc.insecure_channel(addr, OPTIONS)
+        else:
+            self.channel = grpc.secure_channel(addr, grpc.ssl_channel_credentials(authority), OPTIONS)
+
+    def close(self) -> None:
+        self.channel.close()
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds those that connect reads. None takes the token itself, which would show in ps."""
+    parser.add_argument("--addr", default="127.0.0.1:7450")
+    parser.add_argument("--token-file", type=Path, help="a file with the token (default: LANEMQ_TOKEN has it)")
+    parser.add_argument("--tls-ca", type=Path, help="connect with TLS, and trust the authority in this PEM file")
+
+
+def connect(args: argparse.Namespace) -> Connection:
+    try:
+        token = args.token_file.read_text("utf-8-sig") if args.token_file else os.environ.get("LANEMQ_TOKEN", "")
+    except OSError as error:  # Its name may be a token in the wrong place.
+        raise ValueError(f"--token-file: {error.strerror}") from None
+    return Connection(args.addr, token.strip(), args.tls_ca.read_bytes() if args.tls_ca else None)
 
 
 class Retries:
@@ -62,17 +96,17 @@ class Retries:
         self._delay = min(2 * self._delay, 1.0)
 
 
-def locate(channel: grpc.Channel, name: str) -> tuple[list[message_pb2.Partition], bool]:
+def locate(broker: Connection, name: str) -> tuple[list[message_pb2.Partition], bool]:
     """Returns a topic's partitions, and whether it is spread. A missing topic is made."""
-    call = channel.unary_unary(
+    call = broker.channel.unary_unary(
         "/lanemq.v1.AdminService/LocateTopic",
         admin_pb2.LocateTopicRequest.SerializeToString,
         admin_pb2.LocateTopicResponse.FromString,
     )
-    retries = Retries()
+    request, retries = admin_pb2.LocateTopicRequest(topic=name, create=True), Retries()
     while True:
         try:
-            topic: admin_pb2.Topic = call(admin_pb2.LocateTopicRequest(topic=name, create=True), timeout=10).topic
+            topic: admin_pb2.Topic = call(request, timeout=10, metadata=broker.metadata).topic
         except grpc.RpcError as error:
             retries.wait(error)
             continue
@@ -84,13 +118,13 @@ class Stream(Generic[Request, Response]):
     """One call of BrokerService. on_idle is called after each second without a request."""
 
     def __init__(
-        self, channel: grpc.Channel, method: str, response: type[Response], on_idle: Callable[[], object] = lambda: None
+        self, broker: Connection, method: str, response: type[Response], on_idle: Callable[[], object] = lambda: None
     ) -> None:
         # Holds a request or two, since each answers something that the broker sent.
         self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._on_idle = on_idle
-        call = channel.stream_stream(f"/lanemq.v1.BrokerService/{method}", response_deserializer=response.FromString)
-        self._call = call(self._serialized())
+        call = broker.channel.stream_stream(f"/lanemq.v1.BrokerService/{method}", None, response.FromString)
+        self._call = call(self._serialized(), metadata=broker.metadata)
 
     def _serialized(self) -> Iterator[bytes]:
         while True:

@@ -8,10 +8,11 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 
-from connection import BrokerError, Retries, Stream, connect, locate
+from connection import BrokerError, Connection, Retries, Stream, add_flags, connect, locate
 from lanemq.v1.broker_pb2 import Attach, ConsumeRequest, ConsumeResponse, Reclaim, Report, Run
 from lanemq.v1.message_pb2 import Message
 
@@ -26,14 +27,14 @@ CREDIT_BYTES = 1 << 20
 class Conversation:
     """One Consume stream: numbers its requests, and keeps the lease alive."""
 
-    def __init__(self, channel: grpc.Channel, attach: Attach) -> None:
+    def __init__(self, broker: Connection, attach: Attach) -> None:
         self._lock = threading.Lock()  # Heartbeats come from gRPC's thread.
         self._sequence = 0
         self._sent_at: dict[int, float] = {}
         self.lease_end = 0.0
         with self._lock:
             self._stream: Stream[ConsumeRequest, ConsumeResponse] = Stream(
-                channel, "Consume", ConsumeResponse, lambda: self.send(ConsumeRequest(heartbeat=True))
+                broker, "Consume", ConsumeResponse, lambda: self.send(ConsumeRequest(heartbeat=True))
             )
             self._send(ConsumeRequest(attach=attach, credit_bytes=CREDIT_BYTES))
 
@@ -64,8 +65,8 @@ class Conversation:
 class Member:
     """Reads one partition, a run at a time."""
 
-    def __init__(self, channel: grpc.Channel, attach: Attach, handle: Handler, stop: threading.Event) -> None:
-        self._channel, self._attach, self._handle, self._stop = channel, attach, handle, stop
+    def __init__(self, broker: Connection, attach: Attach, handle: Handler, stop: threading.Event) -> None:
+        self._broker, self._attach, self._handle, self._stop = broker, attach, handle, stop
         # What the next stream must reclaim, by the request whose report is not yet durable.
         self._unsettled: list[tuple[int, Reclaim]] = []
         self._retries = Retries()
@@ -86,7 +87,7 @@ class Member:
         self._unsettled = [(1, reclaim) for _, reclaim in self._unsettled]
         attach = Attach(reclaims=[reclaim for _, reclaim in self._unsettled])
         attach.MergeFrom(self._attach)
-        conversation, leaving = Conversation(self._channel, attach), False
+        conversation, leaving = Conversation(self._broker, attach), False
         try:
             while (response := conversation.receive()) is not None:
                 self._retries = Retries()
@@ -126,11 +127,11 @@ class Member:
             self._unsettled.append((sequence, reclaim))
 
 
-def consume(channel: grpc.Channel, topic: str, group: str, handle: Handler, stop: threading.Event) -> None:
+def consume(broker: Connection, topic: str, group: str, handle: Handler, stop: threading.Event) -> None:
     """Calls handle, on a thread for each partition, until stop. A message for which it raises comes again."""
-    partitions, _ = locate(channel, topic)
+    partitions, _ = locate(broker, topic)
     members = [
-        Member(channel, Attach(
+        Member(broker, Attach(
             partition=partition, group=group, consumer=uuid.uuid4().bytes, lease_ms=1000 * LEASE_SECONDS, name="python",
         ), handle, stop)
         for partition in partitions
@@ -143,7 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("topic")
     parser.add_argument("--group", required=True)
-    parser.add_argument("--addr", default="127.0.0.1:7450")
+    add_flags(parser)
     args = parser.parse_args()
     stop, printing = threading.Event(), threading.Lock()
     failures: list[OSError] = []
@@ -158,10 +159,10 @@ def main() -> None:
             stop.set()
             raise
 
-    with connect(args.addr) as channel:
+    with closing(connect(args)) as broker:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
-        consume(channel, args.topic, args.group, show, stop)
+        consume(broker, args.topic, args.group, show, stop)
     if failures:
         raise failures[0]
 
@@ -169,5 +170,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (BrokerError, OSError) as problem:
+    except (BrokerError, OSError, ValueError) as problem:
         sys.exit(f"consumer: {problem}")

@@ -7,10 +7,11 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterator
+from contextlib import closing
 
 import grpc
 
-from connection import BrokerError, Retries, Stream, connect, locate
+from connection import BrokerError, Connection, Retries, Stream, add_flags, connect, locate
 from lanemq.v1.broker_pb2 import Open, ProduceRequest, ProduceResponse
 from lanemq.v1.message_pb2 import Message, Partition
 
@@ -22,8 +23,8 @@ READ_BYTES = 4 << 10
 class Outlet:
     """Writes to one partition, a request at a time."""
 
-    def __init__(self, channel: grpc.Channel, partition: Partition) -> None:
-        self._channel = channel
+    def __init__(self, broker: Connection, partition: Partition) -> None:
+        self._broker = broker
         self._open = ProduceRequest(open=Open(partition=partition, producer=uuid.uuid4().bytes))
         self._sequence = 0
         self._stream: Stream[ProduceRequest, ProduceResponse] | None = None
@@ -37,7 +38,7 @@ class Outlet:
         while response is None:
             try:
                 if self._stream is None:
-                    self._stream = Stream(self._channel, "Produce", ProduceResponse)
+                    self._stream = Stream(self._broker, "Produce", ProduceResponse)
                     self._stream.send(self._open)
                     self._stream.receive()
                 age_ms = int(1000 * (time.monotonic() - began))
@@ -60,9 +61,9 @@ class Outlet:
 class Producer:
     """Publishes to one topic, for one thread."""
 
-    def __init__(self, channel: grpc.Channel, topic: str) -> None:
-        partitions, self._spread = locate(channel, topic)
-        self._outlets = [Outlet(channel, partition) for partition in partitions]
+    def __init__(self, broker: Connection, topic: str) -> None:
+        partitions, self._spread = locate(broker, topic)
+        self._outlets = [Outlet(broker, partition) for partition in partitions]
 
     def publish(self, messages: list[Message]) -> None:
         """Takes up to 16,384 messages and 15 MiB. After a BrokerError, some of them may be stored."""
@@ -109,11 +110,11 @@ def to_message(line: bytes, key_field: str | None) -> Message:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("topic")
-    parser.add_argument("--addr", default="127.0.0.1:7450")
+    add_flags(parser)
     parser.add_argument("--key-field", help="the field of each JSON line that has its key")
     args = parser.parse_args()
-    with connect(args.addr) as channel:
-        producer = Producer(channel, args.topic)
+    with closing(connect(args)) as broker:
+        producer = Producer(broker, args.topic)
         try:
             for lines in read_lines():
                 producer.publish([to_message(line, args.key_field) for line in lines if line])
@@ -124,5 +125,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (BrokerError, ValueError) as problem:
+    except (BrokerError, OSError, ValueError) as problem:
         sys.exit(f"producer: {problem}")
