@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
@@ -343,4 +344,54 @@ func TestSpansAreNotNeededToCarryAContext(t *testing.T) {
 		t.Fatal("no handler ran")
 	}
 	require.Empty(t, r.recorder.Ended())
+}
+
+func TestSpansAreOffWithoutATracer(t *testing.T) {
+	r := newSpanRig(t)
+	r.client = brokertest.NewClient(t, lanemq.Config{Addrs: r.addrs})
+	r.consume(func(d *lanemq.Delivery) error {
+		assert.Empty(t, d.Metadata)
+		return nil
+	})
+	ctx, order := r.begin()
+	_, err := r.producer().Publish(ctx, lanemq.Message{Topic: "orders"})
+	require.NoError(t, err)
+	select {
+	case own := <-r.handled:
+		require.NotEqual(t, order.TraceID(), own.TraceID())
+	case <-time.After(time.Minute):
+		t.Fatal("no handler ran")
+	}
+	require.Empty(t, r.recorder.Ended())
+}
+
+func TestSpansFollowAWatermillMessageThroughAHalf(t *testing.T) {
+	r := newSpanRig(t)
+	producer, err := txn.NewPgx(t.Context(), r.client, r.database(), txn.Config{Group: "shop"})
+	require.NoError(t, err)
+	defer producer.Close()
+	subscriber, err := lanemill.NewSubscriber(lanemill.SubscriberConfig{Addrs: r.addrs, ConsumerGroup: "billing", TracerProvider: r.provider}, nil)
+	require.NoError(t, err)
+	defer subscriber.Close()
+	received, err := subscriber.Subscribe(t.Context(), "orders")
+	require.NoError(t, err)
+
+	ctx, order := r.begin()
+	require.NoError(t, txn.Run(ctx, producer, func(ctx context.Context, _ pgx.Tx, _ *txn.Messages) error {
+		return lanemill.NewTxnPublisher(lanemill.TxnPublisherConfig{}).Publish("orders", message.NewMessageWithContext(ctx, "1", nil))
+	}))
+	for _, want := range []codes.Code{codes.Error, codes.Unset} {
+		select {
+		case msg := <-received:
+			if r.handled <- trace.SpanContextFromContext(msg.Context()); want == codes.Error {
+				msg.Nack()
+			} else {
+				msg.Ack()
+			}
+		case <-time.After(time.Minute):
+			t.Fatal("no message came")
+		}
+		_, processed := r.requireHandled(order, "create orders")
+		require.Equal(t, want, processed.Status().Code)
+	}
 }
