@@ -28,15 +28,16 @@ const (
 )
 
 // httpServer answers /healthz while the process lives, /readyz while its node
-// can take a publish, and the API from mount until drain.
+// can take a publish, and the API and the console from mount until drain.
 type httpServer struct {
-	addr   string
-	bound  net.Addr
-	log    *slog.Logger
-	node   atomic.Pointer[broker.Node]     // nil while it starts or drains
-	api    atomic.Pointer[httpapi.Handler] // nil while it starts
-	client *lanemq.Client
-	failed chan error
+	addr    string
+	bound   net.Addr
+	log     *slog.Logger
+	node    atomic.Pointer[broker.Node]     // nil while it starts or drains
+	api     atomic.Pointer[httpapi.Handler] // nil while it starts
+	client  *lanemq.Client
+	console consoleMount
+	failed  chan error
 
 	server  http.Server
 	serving sync.WaitGroup
@@ -58,6 +59,7 @@ func startHTTP(addr string, secure *tls.Config, log *slog.Logger) (*httpServer, 
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", h.serveMetrics)
+	mux.Handle("/", &h.console)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		switch node := h.node.Load(); {
@@ -107,16 +109,19 @@ func (h *httpServer) checkExposure(ctx context.Context, node *broker.Node) error
 }
 
 // mount serves the API from a node that is up. Call drain before the node closes.
-func (h *httpServer) mount(node *broker.Node) (err error) {
+func (h *httpServer) mount(node *broker.Node, origins []string) (err error) {
 	if h.addr == "" {
 		return nil
 	}
 	if h.client, err = node.NewClient(lanemq.Config{Logger: h.log}); err != nil {
 		return err
 	}
-	api, err := httpapi.New(httpapi.Config{Client: h.client})
+	api, err := httpapi.New(httpapi.Config{Client: h.client, TrustedOrigins: origins})
 	if err != nil {
 		return errors.Join(err, h.client.Close())
+	}
+	if err := h.console.start(node, origins, h.log); err != nil {
+		return errors.Join(err, api.Close(), h.client.Close())
 	}
 	h.api.Store(api)
 	h.node.Store(node)
@@ -128,7 +133,7 @@ func (h *httpServer) drain() error {
 	if h.node.Swap(nil) == nil {
 		return nil
 	}
-	return errors.Join(h.api.Load().Close(), h.client.Close())
+	return errors.Join(h.api.Load().Close(), h.console.stop(), h.client.Close())
 }
 
 func (h *httpServer) close() {

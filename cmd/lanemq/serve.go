@@ -34,6 +34,7 @@ type serveFlags struct {
 	cfg         broker.Config
 	stores      storeList
 	proxy, http string
+	origins     originList
 	cacheBytes  int64
 	mqtt        mqttFlags
 	rootToken   tokenFlags
@@ -76,7 +77,8 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.proxy, "proxy", "", "own nothing, and forward to the broker at these `ADDRS`, with commas between them")
 	flags.StringVar(&cfg.Dedup, "dedup", "", "the Redis or PostgreSQL `URL` to index dedup IDs in (default: the node's own store)")
 	flags.StringVar(&cfg.Listen, "listen", lanemq.DefaultAddr, "the `HOST:PORT` for clients")
-	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the HTTP API, /metrics, /healthz and /readyz, or \"\" for none")
+	flags.StringVar(&f.http, "http", defaultHTTPAddr, "the `HOST:PORT` for the console, the HTTP API, /metrics, /healthz and /readyz, or \"\" for none")
+	flags.Var(&f.origins, "http-origin", "the `ORIGINS`, such as https://mq.example.com, at which browsers may reach --http by name, with commas between them")
 	f.mqtt.register(flags)
 	f.registerAccess(flags)
 	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which the cluster's other nodes reach this one (default: from --listen)")
@@ -176,7 +178,7 @@ func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 	if err := health.mountMetrics(node, devices); err != nil {
 		return errors.Join(err, devices.close(), node.Close())
 	}
-	if err := health.mount(node); err != nil {
+	if err := health.mount(node, f.origins); err != nil {
 		return errors.Join(err, devices.close(), node.Close())
 	}
 	cfg.Logger.Info("ready", "listen", node.Addr(), "http", health.addr, devices.addrs(), kindOf(cfg))

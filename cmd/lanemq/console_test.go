@@ -1,0 +1,26 @@
+package main
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheConsoleIsServedAtItsAddressAndItsOrigins(t *testing.T) {
+	node := startServer(t, "--data", t.TempDir())
+	front := startServer(t, "--proxy", node.addr, "--http-origin", "https://a.example, https://MQ.example")
+	status := func(s server, host string) int {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.http+"/cluster", nil)
+		require.NoError(t, err)
+		request.Host = host
+		response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	eventually(t, func() bool { return status(node, node.http) == http.StatusOK })
+	eventually(t, func() bool { return status(front, "mq.example") == http.StatusOK })
+	require.Equal(t, http.StatusForbidden, status(node, "mq.example"))
+	execute(t, "", "serve", "--http-origin", "mq.example").fails(t, "--http-origin", "a scheme and a host")
+}
