@@ -95,7 +95,7 @@ type Config struct {
 	// room, which is kept for confirms and compactions. Default: 256 MiB.
 	MinFreeBytes int64
 	// MaxConnections bounds the clients and other nodes that are served at once.
-	// Default: 10,000.
+	// One user may have half. Default: 10,000.
 	MaxConnections int
 	// CacheBytes bounds the recent batches that are kept in memory, so that
 	// consumers need not read them from disk. Default: 64 MiB.

@@ -32,24 +32,38 @@ func (s *Server) admit(ctx context.Context) (_ context.Context, done func(), _ e
 		ctx = credentials.Attach(ctx)
 	}
 	if s.gate == nil {
-		if refusal := s.connections.admit(ctx); refusal != nil {
-			return nil, nil, s.refused.count(refusal)
-		}
-		return ctx, func() {}, nil
+		return ctx, func() {}, s.countConnection(ctx)
 	}
 	caller, refusal := s.gate.Authenticate(credentials)
-	if refusal == nil {
-		refusal = s.connections.admit(ctx)
-	}
 	if refusal != nil {
 		return nil, nil, s.refused.count(refusal)
 	}
-	ctx, cancel := context.WithCancelCause(caller.Into(ctx))
+	ctx = caller.Into(ctx)
+	if err := s.countConnection(ctx); err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
 	unwatch := caller.WhenOutdated(func() { cancel(errOutdated) })
 	return ctx, func() {
 		unwatch()
 		cancel(nil)
 	}, nil
+}
+
+// countConnection has a proxy ask its broker whose a connection is, once.
+func (s *Server) countConnection(ctx context.Context) error {
+	conn := s.connections.strangerOf(ctx)
+	if conn == nil {
+		return nil
+	}
+	caller, err := s.node.DescribeCaller(ctx, &wire.DescribeCallerRequest{})
+	if err != nil {
+		return err
+	}
+	if refusal := s.connections.admit(conn, caller.GetUser().GetName()); refusal != nil {
+		return s.refused.count(refusal)
+	}
+	return nil
 }
 
 func (s *Server) authorize(ctx context.Context, request any) error {

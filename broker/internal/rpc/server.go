@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -87,13 +86,12 @@ type hop struct {
 func newServer(n node, gate *auth.Gate, cfg Config) *Server {
 	codec, security := new(wire.Codec), insecure.NewCredentials()
 	s := &Server{node: n, gate: gate, within: bufconn.Listen(wire.SocketBufferBytes)}
-	s.connections = &connections{limit: cfg.MaxConnections, within: s.within.Addr()}
+	s.connections = &connections{limit: cfg.MaxConnections, byUser: map[string]int{}}
 	if cfg.TLS != nil {
 		security = tlsButWithin{credentials.NewTLS(cfg.TLS), s.within.Addr()}
 	}
 	s.grpc = grpc.NewServer(
 		grpc.Creds(security),
-		grpc.StatsHandler(s.connections),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ChainUnaryInterceptor(s.guardCall),
 		grpc.ChainStreamInterceptor(s.guardStream),
@@ -125,7 +123,7 @@ func (s *Server) Serve(listener net.Listener) error {
 	defer within.Wait()
 	defer s.within.Close()
 	within.Go(func() { _ = s.grpc.Serve(s.within) }) // it ends only when it is closed
-	return s.grpc.Serve(netutil.LimitListener(listener, 2*s.connections.limit))
+	return s.grpc.Serve(boundedListener{listener, s.connections})
 }
 
 // Connect makes a connection within the process, whatever the address.
