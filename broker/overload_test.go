@@ -162,3 +162,38 @@ func TestOversizedAndDeeplyNestedInputIsRefused(t *testing.T) {
 	assert.ErrorContains(t, err, "larger than max")
 	u.send(lanemq.Message{Topic: topic})
 }
+
+func TestNeitherStrangersNorOneUserTakeEveryConnection(t *testing.T) {
+	t.Parallel()
+	const limit = 4
+	direct, proxied := startGuarded(t, broker.Config{MaxConnections: limit}), startGuarded(t, broker.Config{})
+	proxied.addr = startNode(t, broker.Config{Proxy: []string{proxied.addr}, MaxConnections: limit}).Addr()
+	for _, g := range []guarded{direct, proxied} {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		connectAs := func(token string) error {
+			conn := must(link.Transport{}.Dial(g.addr, new(wire.Codec)))
+			t.Cleanup(func() { assert.NoError(t, conn.Close()) })
+			_, err := wire.NewAdminServiceClient(conn).ListTopics(wire.Credentials{Token: token}.Attach(ctx), &wire.ListTopicsRequest{})
+			return err
+		}
+		greedy, neighbour := g.token("greedy"), g.token("neighbour")
+		for range 3 * limit {
+			require.ErrorContains(t, connectAs("wrong"), "the token is wrong")
+		}
+		require.NoError(t, connectAs(greedy))
+		require.NoError(t, connectAs(greedy))
+		require.ErrorContains(t, connectAs(greedy), "user greedy has its limit of 2 connections")
+		require.NoError(t, connectAs(neighbour))
+	}
+}
+
+func TestRaisedRateHoldsAtOnce(t *testing.T) {
+	t.Parallel()
+	addr := startNode(t, broker.Config{Dir: t.TempDir()}).Addr()
+	u, m := connect(t, addr), lanemq.Message{Topic: topic, Payload: make([]byte, 1000)}
+	u.configure("default", lanemq.Settings{DomainRate: lanemq.Rate{Bytes: 1}})
+	u.send(m)
+	u.configure("default", lanemq.Settings{DomainRate: lanemq.Rate{Bytes: 1 << 20}})
+	u.send(m)
+}

@@ -61,10 +61,10 @@ func (b *budget) pressed() bool { return b.used.Load() > b.limit/2 }
 // must call release in any case.
 func (b *budget) reserve(ctx context.Context, user string, size int64) (release func(), _ *wire.Error) {
 	size = min(size, b.limit/2)
-	releaseOwn := func() {}
+	releaseOwn, deadline := func() {}, time.Now().Add(roomWait)
 	if user != "" {
 		own := b.portionOf(user, 1)
-		if !acquire(ctx, own.Weighted, size) {
+		if !acquire(ctx, own.Weighted, size, deadline) {
 			return func() { b.portionOf(user, -1) }, wire.Overloadedf(roomWait, "user %s has its limit of %d bytes on their way to the store", user, b.limit/2)
 		}
 		releaseOwn = func() {
@@ -72,7 +72,7 @@ func (b *budget) reserve(ctx context.Context, user string, size int64) (release 
 			b.portionOf(user, -1)
 		}
 	}
-	if !acquire(ctx, b.all, size) {
+	if !acquire(ctx, b.all, size, deadline) {
 		return releaseOwn, wire.Overloadedf(roomWait, "the node is overloaded: it has its limit of %d bytes on their way to the store", b.limit)
 	}
 	b.used.Add(size)
@@ -98,11 +98,11 @@ func (b *budget) portionOf(user string, n int) *portion {
 	return own
 }
 
-func acquire(ctx context.Context, s *semaphore.Weighted, size int64) bool {
+func acquire(ctx context.Context, s *semaphore.Weighted, size int64, deadline time.Time) bool {
 	if s.TryAcquire(size) {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, roomWait)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	return s.Acquire(ctx, size) == nil
 }

@@ -14,8 +14,9 @@ const minPause = 50 * time.Millisecond
 // bucket holds a second's worth of a rate. What is more than that gets in when the
 // bucket is full, and leaves it in debt, so no message is too large for good.
 type bucket struct {
-	// spent is how many seconds' worth were gone at the time at.
+	// spent is how many seconds' worth of rate were gone at the time at.
 	spent float64
+	rate  int64
 	at    time.Time
 }
 
@@ -25,6 +26,8 @@ func (b *bucket) wait(now time.Time, amount, rate int64) time.Duration {
 		return 0
 	}
 	b.spent, b.at = max(b.spent-now.Sub(b.at).Seconds(), 0), now
+	// A rate that has been raised pays the debt off sooner.
+	b.spent, b.rate = b.spent*min(float64(b.rate)/float64(rate), 1), rate
 	return time.Duration((b.spent + min(float64(amount)/float64(rate), 1) - 1) * float64(time.Second))
 }
 
