@@ -11,6 +11,10 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
+// maxRefusals bounds a request's answer, which is journaled and kept for its producer,
+// and which no rate or quota counts. The messages after so many are to be sent again.
+const maxRefusals = 128
+
 // admission sorts one request's messages into stored, duplicate and refused. A plain
 // message is judged alone and a half as a whole, so a bad one fails no other.
 type admission struct {
@@ -24,6 +28,7 @@ type admission struct {
 	// refusedKeys keeps later messages from overtaking a refused one.
 	refusedKeys  map[string]bool
 	transactions map[uuid.UUID]bool
+	prepared     int // their messages
 	full, behind *wire.Error
 	// quotas are as they were before the request, which has taken so much since.
 	quotas    []Quota
@@ -55,6 +60,10 @@ func (p *Partition) append(from Sender, answer *journal.Producer, request *wire.
 	p.traffic.advance(p.now)
 	messages, prepares := request.GetMessages(), request.GetPrepares()
 	for i := 0; i < len(messages); {
+		if len(answer.GetRefused()) == maxRefusals {
+			answer.Refused = addRefusal(answer.Refused, i, len(messages)-i, wire.Errorf(wire.Code_CODE_BEHIND_REFUSED, "too many earlier messages were refused"))
+			break
+		}
 		var prepare *wire.Prepare
 		n := 1
 		if len(prepares) > 0 && int(prepares[0].GetFirst()) == i {
@@ -261,7 +270,7 @@ func (a *admission) checkPrepare(prepare *wire.Prepare, size int) *wire.Error {
 		return wire.Errorf(wire.Code_CODE_TOO_LARGE, "the half has %d messages; the limit on a backlog is %d", prepare.GetCount(), p.cfg.MaxBacklog)
 	case decided || p.halves[id] != nil || a.transactions[id]:
 		return wire.Errorf(wire.Code_CODE_DECIDED, "transaction %s has been prepared before", id)
-	case len(p.undecided)+int(a.record.GetCount())+int(prepare.GetCount()) > p.cfg.MaxUndecided:
+	case len(p.undecided)+a.prepared+int(prepare.GetCount()) > p.cfg.MaxUndecided:
 		return fullf("the partition would pass its limit of %d undecided messages", p.cfg.MaxUndecided)
 	}
 	return nil
@@ -315,6 +324,7 @@ func (a *admission) admit(first int, messages [][]byte, prepare *wire.Prepare) {
 			a.transactions = map[uuid.UUID]bool{}
 		}
 		a.transactions[storedID(h.GetTransaction())] = true
+		a.prepared += len(messages)
 	}
 	a.screen.admit(first, len(messages), offset, h)
 	a.record.Count += uint32(len(messages))

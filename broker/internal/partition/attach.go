@@ -55,6 +55,18 @@ func (p *Partition) checkAttach(a *wire.Attach) *wire.Error {
 	if lease := millis(a.GetLeaseMs()); lease < wire.MinLease || lease > wire.MaxLease {
 		return invalidf("the lease is %v; it must be from %v to %v", lease, wire.MinLease, wire.MaxLease)
 	}
+	running := 0
+	for _, r := range a.GetReclaims() {
+		if r.GetState() == wire.Reclaim_STATE_RUNNING {
+			running++
+		}
+		if err := wire.CheckKey(r.GetKey()); err != nil {
+			return err
+		}
+	}
+	if running > wire.MaxWindow {
+		return invalidf("a consumer may hold at most %d runs, and this one reclaims %d", wire.MaxWindow, running)
+	}
 	// A consumer that was away at the deletion must not bring its group back. An
 	// incarnation that has never been is from before the store was restored.
 	g, had := p.groups.byName[a.GetGroup()], a.GetIncarnation()

@@ -21,16 +21,17 @@ import (
 func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, error) {
 	p := &Partition{
 		id: id, epoch: epoch, cfg: cfg, term: epoch<<32 + uint64(cfg.Jitter()*(1<<32)),
-		producers:  map[uuid.UUID]*producer{},
-		halves:     map[uuid.UUID]*half{},
-		decisions:  decisions{committed: map[uuid.UUID]bool{}},
-		dedup:      dedupLog{reserved: map[window.ID]bool{}},
-		groups:     groups{byName: map[string]*group{}},
-		delays:     delays{group: newGroup(&journal.Group{}), undecided: map[uint64]int64{}},
-		checkpoint: checkpoint{changed: map[string]func() *journal.Chunk{}, stored: map[string]uint64{}},
-		undecided:  map[uint64]*journal.Half{},
-		broadcasts: broadcasts{holding: map[*Subscriber]bool{}},
-		due:        map[string]*list.List{},
+		producers:   map[uuid.UUID]*producer{},
+		producersOf: map[string]int{},
+		halves:      map[uuid.UUID]*half{},
+		decisions:   decisions{committed: map[uuid.UUID]bool{}},
+		dedup:       dedupLog{reserved: map[window.ID]bool{}},
+		groups:      groups{byName: map[string]*group{}},
+		delays:      delays{group: newGroup(&journal.Group{}), undecided: map[uint64]int64{}},
+		checkpoint:  checkpoint{changed: map[string]func() *journal.Chunk{}, stored: map[string]uint64{}},
+		undecided:   map[uint64]*journal.Half{},
+		broadcasts:  broadcasts{holding: map[*Subscriber]bool{}},
+		due:         map[string]*list.List{},
 	}
 	var head *journal.Head
 	for _, stored := range chunks {

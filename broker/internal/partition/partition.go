@@ -61,18 +61,19 @@ type Partition struct {
 	now int64
 
 	// The journaled state.
-	last       position // of the latest sealed batch
-	nextOffset uint64
-	segments   []*segment // the last is open
-	bytes      uint64     // of all stored batches
-	producers  map[uuid.UUID]*producer
-	halves     map[uuid.UUID]*half
-	decisions  decisions
-	dedup      dedupLog
-	groups     groups
-	delays     delays
-	retained   retained
-	records    records
+	last        position // of the latest sealed batch
+	nextOffset  uint64
+	segments    []*segment // the last is open
+	bytes       uint64     // of all stored batches
+	producers   map[uuid.UUID]*producer
+	producersOf map[string]int // by user
+	halves      map[uuid.UUID]*half
+	decisions   decisions
+	dedup       dedupLog
+	groups      groups
+	delays      delays
+	retained    retained
+	records     records
 	// tally is replaced whole, and never changed.
 	tally    *journal.Tally
 	rejoined uint64 // how many offsets are copies of earlier messages

@@ -12,7 +12,8 @@ import (
 const (
 	// producerMemory is how long a silent producer's last answer is kept.
 	producerMemory = time.Hour
-	// maxProducers keeps a new producer waiting until an old one is forgotten.
+	// maxProducers keeps a user's new producer waiting until an old one is forgotten.
+	// All users together may have twice as many, so that one cannot keep the others out.
 	maxProducers = 100_000
 )
 
@@ -21,20 +22,36 @@ const (
 type producer struct {
 	*journal.Producer
 	seen int64
+	// user is empty if it is from before the start, or the broker does not authenticate.
+	user string
 }
 
 func (p *Partition) putProducer(record *journal.Producer) {
 	id := storedID(record.GetId())
-	p.producers[id] = &producer{Producer: record, seen: p.now}
+	known := p.producers[id]
+	if known == nil {
+		known = &producer{}
+		p.producers[id] = known
+		p.countProducers("", 1)
+	}
+	known.Producer, known.seen = record, p.now
 	p.checkpoint.put(producerKey(id), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Producer{Producer: record}}
 	})
+}
+
+// countProducers counts n more of a user's, or -n fewer.
+func (p *Partition) countProducers(user string, n int) {
+	if p.producersOf[user] += n; p.producersOf[user] == 0 {
+		delete(p.producersOf, user)
+	}
 }
 
 func (p *Partition) forgetProducers() {
 	for id, known := range p.producers {
 		if p.now-known.seen >= int64(producerMemory) {
 			delete(p.producers, id)
+			p.countProducers(known.user, -1)
 			p.checkpoint.drop(producerKey(id))
 		}
 	}
@@ -113,11 +130,18 @@ func (p *Partition) answer(from Sender, request *wire.ProduceRequest, lookup *Lo
 	case known == nil && request.GetAgeMs() > uint64((producerMemory/2).Milliseconds()):
 		unknown := wire.Errorf(wire.Code_CODE_UNKNOWN_OUTCOME, "the request was first sent too long ago to tell whether it was stored")
 		return &journal.Producer{Refused: addRefusal(nil, 0, len(request.GetMessages()), unknown)}, nil
-	case known == nil && len(p.producers) >= maxProducers:
-		return nil, wire.Unavailablef("the partition has had %d producers in the last %v", maxProducers, producerMemory)
+	case known == nil && p.producersOf[from.User] >= maxProducers:
+		return nil, wire.Unavailablef("the partition has had %d producers of one user in the last %v", maxProducers, producerMemory)
+	case known == nil && len(p.producers) >= 2*maxProducers:
+		return nil, wire.Unavailablef("the partition has had %d producers in the last %v", 2*maxProducers, producerMemory)
 	}
 	answer := &journal.Producer{Id: id[:], Sequence: sequence, FirstOffset: p.nextOffset}
 	p.append(from, answer, request, lookup)
+	if known = p.producers[id]; known.user != from.User {
+		p.countProducers(known.user, -1)
+		p.countProducers(from.User, 1)
+		known.user = from.User
+	}
 	return answer, nil
 }
 
