@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// outletIdleTime is how long an unused outlet keeps its stream and goroutine.
+	// outletIdleTime is how long an unused outlet keeps its stream and goroutine, by default.
 	outletIdleTime = time.Minute
 )
 
@@ -53,6 +53,7 @@ func (p *Producer) outlet(to target) *outlet {
 		o = &outlet{producer: p, target: to, wake: make(chan struct{}, 1)}
 		p.outlets[to] = o
 		p.goroutines.Go(o.run)
+		signal(p.opened)
 	}
 	return o
 }
@@ -93,7 +94,7 @@ func (o *outlet) failBlocked() {
 
 func (o *outlet) run() {
 	defer o.disconnect()
-	idle := time.NewTicker(outletIdleTime)
+	idle := time.NewTicker(o.producer.keepStream)
 	defer idle.Stop()
 	var inFlight *frame
 	// Keyless messages keep away until it has a stream again, and with an open breaker

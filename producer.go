@@ -46,6 +46,9 @@ type ProducerConfig struct {
 	// its deadline. They always fail at once during a pause that the broker has
 	// asked for; see [RetryDelay].
 	BreakAfter time.Duration
+	// KeepStream is how long a partition's stream stays open unused, at least. A server
+	// that has a producer for each of many users saves memory with less. Default: 1 min.
+	KeepStream time.Duration
 }
 
 // Producer publishes messages. It is safe for concurrent use, and faster when
@@ -59,10 +62,12 @@ type Producer struct {
 	group       string
 	needsStrong bool
 	breakAfter  time.Duration
+	keepStream  time.Duration
 	bufferBytes int64
 	buffer      *semaphore.Weighted
 	buffers     wire.Buffers
 	layouts     layouts
+	opened      chan struct{} // tells of a new outlet
 
 	ctx        context.Context // ends the goroutines
 	cancel     context.CancelFunc
@@ -81,8 +86,8 @@ type Producer struct {
 
 // NewProducer checks cfg and returns a producer.
 func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
-	if cfg.BufferBytes < 0 || cfg.BreakAfter < 0 {
-		return nil, invalidf("ProducerConfig.BufferBytes or BreakAfter is negative")
+	if cfg.BufferBytes < 0 || cfg.BreakAfter < 0 || cfg.KeepStream < 0 {
+		return nil, invalidf("ProducerConfig.BufferBytes, BreakAfter or KeepStream is negative")
 	}
 	if cfg.Group != "" || cfg.Checker != nil {
 		if refusal := wire.CheckName("producer group", cfg.Group); refusal != nil {
@@ -95,6 +100,8 @@ func (c *Client) NewProducer(cfg ProducerConfig) (*Producer, error) {
 		group:       cfg.Group,
 		needsStrong: cfg.NeedsStrong,
 		breakAfter:  cfg.BreakAfter,
+		keepStream:  cmp.Or(cfg.KeepStream, outletIdleTime),
+		opened:      make(chan struct{}, 1),
 		bufferBytes: int64(cmp.Or(cfg.BufferBytes, defaultBufferBytes)),
 		outlets:     map[target]*outlet{},
 	}
@@ -259,17 +266,24 @@ func (p *Producer) await(ctx context.Context, r *Result) ([]Ack, error) {
 func (p *Producer) expireResults() {
 	ticker := time.NewTicker(min(maxExpiryLag, max(p.client.timeout/10, time.Millisecond)))
 	defer ticker.Stop()
-	for {
+	// Without an outlet no call is open, and an idle producer costs no wake-ups.
+	for ticks := ticker.C; ; {
 		select {
 		case <-p.ctx.Done():
 			return
-		case now := <-ticker.C:
+		case <-p.opened:
+			ticks = ticker.C
+		case <-ticks:
+			now := time.Now()
 			p.mu.Lock()
 			for r := p.open.first; r != nil && now.After(r.deadline); r = p.open.first {
 				p.abandon(r, context.DeadlineExceeded)
 			}
 			for _, o := range p.outlets {
 				o.checkDelay(now)
+			}
+			if len(p.outlets) == 0 {
+				ticks = nil
 			}
 			p.mu.Unlock()
 		}

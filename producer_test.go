@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/pprof"
 	"strings"
 	"sync"
 	"testing"
@@ -331,4 +332,32 @@ func TestABadSettingIsNamed(t *testing.T) {
 		assert.ErrorIs(t, err, lanemq.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+// It is not parallel, so no other producer has a goroutine.
+func TestAProducerThatHasClosedItsStreamStillPublishesAndTimesOut(t *testing.T) {
+	b := brokertest.Start(t, broker.Config{})
+	client, link := through(t, b, 3*time.Second)
+	producer := newProducer(t, client, lanemq.ProducerConfig{KeepStream: time.Millisecond})
+	for n := range 2 {
+		eventually(t, "a message is stored", func() bool {
+			_, err := producer.Publish(t.Context(), message("k", n))
+			return err == nil
+		})
+		eventually(t, "the stream is closed", func() bool {
+			var stacks strings.Builder
+			require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+			return !strings.Contains(stacks.String(), "(*outlet).run")
+		})
+	}
+	// By the end of this wait, the producer's timer has stopped.
+	link.Freeze()
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	_, err := client.Admin().Identity(ctx)
+	require.Error(t, err)
+	result := producer.PublishAsync(t.Context(), message("k", 2))
+	receive(t, result.Done())
+	_, err = result.Wait()
+	require.ErrorIs(t, err, lanemq.ErrUnavailable)
 }
