@@ -9,7 +9,12 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-const maxGrants = 64
+const (
+	maxGrants = 64
+	// mqttState has every user's MQTT sessions and wills, which are acted on in that
+	// user's name. So no pattern reaches it, and it takes every right.
+	mqttState = "lane://default/mqtt.state"
+)
 
 // Right is something that a grant can give on a topic.
 type Right string
@@ -63,6 +68,9 @@ func checkGrant(g *wire.Grant) *wire.Error {
 
 // grantsOn returns those that give a right on a topic, by its full name.
 func (c Caller) grantsOn(right Right, topic string) (grants []*wire.Grant) {
+	if topic == mqttState && !c.HasEveryRight() {
+		return nil
+	}
 	domain, name := wire.DomainOf(topic), topic[strings.LastIndexByte(topic, '/')+1:]
 	for _, g := range c.GetGrants() {
 		if gives(g, right) && wire.MatchPattern(g.GetDomain(), domain) && wire.MatchPattern(g.GetTopics(), name) {
