@@ -29,7 +29,8 @@ const (
 // Config configures a [Server]. Client is required, and so is Listen or WebSocket.
 type Config struct {
 	// Client reaches the broker. If that authenticates, it needs every right, for the
-	// server's own state. The caller closes it, after the server.
+	// server's own state; devices act by their own tokens, over its connections. The
+	// caller closes it, after the server.
 	Client *lanemq.Client
 	// Listen is the HOST:PORT for MQTT over TCP, and WebSocket that for MQTT over
 	// WebSocket, on any path. Default: none.

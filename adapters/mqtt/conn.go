@@ -12,6 +12,8 @@ import (
 
 	v5 "github.com/eclipse/paho.golang/packets"
 	"github.com/google/uuid"
+
+	"github.com/lanemq/lanemq"
 )
 
 const (
@@ -28,8 +30,6 @@ type conn struct {
 	server *Server
 	life   *life
 	id     uuid.UUID
-	// user makes every call on the device's behalf.
-	user *user
 
 	socket, raw net.Conn
 	in          *bufio.Reader
@@ -44,6 +44,9 @@ type conn struct {
 	tasks   sync.WaitGroup
 
 	// These are set before accepted is.
+	// user makes every call on the device's behalf, and identity is what it was at the CONNECT.
+	user       *user
+	identity   lanemq.User
 	clientID   string
 	keepAlive  time.Duration
 	expiry     uint32
@@ -65,7 +68,7 @@ type conn struct {
 }
 
 func newConn(s *Server, l *life, socket, raw net.Conn) *conn {
-	c := &conn{server: s, life: l, id: uuid.New(), user: s.devices, socket: socket, raw: raw, done: make(chan struct{})}
+	c := &conn{server: s, life: l, id: uuid.New(), socket: socket, raw: raw, done: make(chan struct{})}
 	c.ctx, c.end = context.WithCancelCause(l.ctx)
 	c.in = bufio.NewReaderSize(socket, readBufferBytes)
 	c.out.socket, c.flights.turn = socket, make(chan struct{}, 1)
@@ -181,7 +184,14 @@ func (c *conn) explain(packet v5.Packet, properties **v5.Properties, cause error
 // finish runs once the socket is closed and the reader has stopped.
 func (c *conn) finish() {
 	s := c.server
-	s.log.Debug("MQTT connection ended", "client", c.clientID, "from", c.raw.RemoteAddr(), "cause", context.Cause(c.ctx))
+	s.log.Debug("MQTT connection ended", "user", c.identity.Name, "client", c.clientID, "from", c.raw.RemoteAddr(), "cause", context.Cause(c.ctx))
+	if c.user == nil {
+		return
+	}
+	defer s.users.letGo(c.user)
+	if cause := context.Cause(c.ctx); errors.Is(cause, errRevoked) || errors.Is(cause, errRightsChanged) {
+		s.count.revoked.Add(1)
+	}
 	c.closeFeeds()
 	c.tasks.Wait()
 	c.resumeKeys()
@@ -197,7 +207,7 @@ func (c *conn) finish() {
 	for failures := 1; ; failures++ {
 		err := c.extendGroups(&state)
 		if err == nil {
-			err = s.release(s.ctx, c.user, c.session.key, c.id, &state)
+			err = s.release(s.ctx, c.session.key, c.id, &state)
 		}
 		if err == nil {
 			return

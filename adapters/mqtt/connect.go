@@ -32,7 +32,9 @@ func (c *conn) connect() error {
 	connack, err := c.accept(f)
 	if err != nil {
 		r, ok := errors.AsType[*reason](err)
-		if !ok {
+		if !ok && errors.Is(err, lanemq.ErrFull) {
+			r = &reason{v5.ConnackQuotaExceeded, "the broker has no room for the session"}
+		} else if !ok {
 			r = &reason{v5.ConnackServerUnavailable, "the broker did not answer, or refused the session"}
 		}
 		refusal := &v5.Connack{ReasonCode: r.code}
@@ -74,6 +76,10 @@ func (c *conn) accept(f frame) (*v5.Connack, error) {
 	c.out.limit = int(min(valueOr(p.Properties.MaximumPacketSize, 0), math.MaxInt32))
 	c.flights.window = int(min(valueOr(p.Properties.ReceiveMaximum, maxWindow), maxWindow))
 
+	if err := c.authenticate(p); err != nil {
+		return nil, err
+	}
+
 	// What is not named here has its default: every QoS, retained messages,
 	// wildcards, subscription identifiers and shares, and no topic aliases.
 	connack := &v5.Connack{Properties: &v5.Properties{ReceiveMaximum: new(uint16(receiveMaximum)), MaximumPacketSize: new(uint32(maxPacketBytes))}}
@@ -90,7 +96,8 @@ func (c *conn) accept(f frame) (*v5.Connack, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.session.key = sessionPrefix + c.clientID
+	// Each user has client IDs of its own, so none can reach another's session. No name has a slash.
+	c.session.key = sessionPrefix + c.identity.Name + "/" + c.clientID
 	if c.resumed, err = c.claim(!p.CleanStart, expiry, will); err == nil && c.resumed {
 		err = c.resume(expiry, will)
 	}
@@ -114,7 +121,7 @@ func (c *conn) resume(expiry uint32, will *will) error {
 	c.closeFeeds()
 	ended := c.snapshot()
 	ended.Expiry, ended.Will = 0, nil
-	if err := s.release(c.ctx, c.user, c.session.key, c.id, &ended); err != nil {
+	if err := s.release(c.ctx, c.session.key, c.id, &ended); err != nil {
 		return err
 	}
 	c.resumed, err = c.claim(false, expiry, will)

@@ -3,6 +3,7 @@ package mqtt
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,12 +35,14 @@ type feed struct {
 	tasks sync.WaitGroup
 }
 
-// source is a feed's part in one topic. It has a broadcast, or else a puller unless it sleeps.
+// source reads one of a feed's parts. It has a broadcast, or else a puller unless it sleeps.
 type source struct {
 	feed      *feed
 	cfg       lanemq.ConsumerConfig
 	puller    *lanemq.Puller
 	broadcast *lanemq.Subscription
+	// others are the keys of earlier parts of its topic, which send what both select.
+	others []string
 
 	// The flights' lock guards these. unsure has the flights whose confirms may not
 	// be durable, and flushing means that a goroutine is finding out.
@@ -52,18 +55,19 @@ func (f *feed) subscription() *subscription { return f.current.Load() }
 
 // change sets the options that a later SUBSCRIBE has.
 func (f *feed) change(sub subscription) {
-	sub.Topics, sub.Group = f.subscription().Topics, f.subscription().Group
+	old := f.subscription()
+	sub.Topics, sub.Parts, sub.Group = old.Topics, old.Parts, old.Group
 	f.current.Store(&sub)
 	f.conn.session.put(sub.Filter, &sub)
 }
 
-// openFeed makes the subscription's groups if it is new. Nothing is sent before start.
-func (c *conn) openFeed(sub subscription, isNew, retained bool) (*feed, error) {
+// openFeed makes the groups of the parts that are new. Nothing is sent before start.
+func (c *conn) openFeed(sub subscription, retained bool) (*feed, error) {
 	f := &feed{conn: c, turn: make(chan struct{}, 1)}
 	f.turn <- struct{}{}
 	f.ctx, f.stop = context.WithCancel(c.ctx)
 	f.current.Store(&sub)
-	if err := f.join(c.ctx, c.expiry, isNew, retained); err != nil {
+	if err := f.join(c.ctx, c.expiry, retained); err != nil {
 		f.close()
 		return nil, err
 	}
@@ -74,38 +78,53 @@ func (c *conn) openFeed(sub subscription, isNew, retained bool) (*feed, error) {
 	return f, nil
 }
 
-func (f *feed) join(ctx context.Context, expiry uint32, isNew, retained bool) (err error) {
-	c, sub := f.conn, *f.subscription()
+func (f *feed) join(ctx context.Context, expiry uint32, retained bool) error {
+	sub := *f.subscription()
+	sub.Parts = slices.Clone(sub.Parts)
+	for i, p := range sub.Parts {
+		s, err := f.openSource(ctx, p, expiry, retained)
+		if err != nil {
+			return err
+		}
+		// A share's other members may not have those parts, or have them in another order.
+		for _, earlier := range sub.Parts[:i] {
+			if earlier.Topic == p.Topic && !sub.shared() {
+				s.others = append(s.others, sub.keysOf(earlier))
+			}
+		}
+		f.sources = append(f.sources, s)
+		sub.Parts[i] = part{Topic: p.Topic, Keys: p.Keys, Group: s.cfg.Group}
+	}
+	f.current.Store(&sub)
+	return nil
+}
+
+func (f *feed) openSource(ctx context.Context, p part, expiry uint32, retained bool) (_ *source, err error) {
+	c, sub := f.conn, f.subscription()
 	cfg := lanemq.ConsumerConfig{
-		Lease: ownLease, Concurrency: ownRuns, BatchSize: ownRunLimit, Grace: closeGrace, MustExist: !isNew,
+		Topic: p.Topic, Group: p.Group, Filter: lanemq.Filter{MQTT: sub.keysOf(p)}, Start: lanemq.Latest(), SkipRetained: !retained,
+		Lease: ownLease, Concurrency: ownRuns, BatchSize: ownRunLimit, Grace: closeGrace, MustExist: !p.isNew,
 		Name: c.clientID, Seat: lanemq.Seat{ID: c.session.ID, Term: c.session.Term},
 	}
 	if sub.shared() {
-		sh, err := c.server.changeShare(ctx, c.user, sub.Filter, c.session.ID, &member{c.session.key, expiry})
+		sh, err := c.server.changeShare(ctx, sub.Filter, p, c.session.ID, &member{c.session.key, expiry})
 		if err != nil {
-			return err
+			return nil, err
 		}
-		sub.Group, sub.Topics, expiry = sh.Group, sh.Topics, sh.expiry()
+		cfg.Group, expiry = sh.Part.Group, sh.expiry()
 		cfg.Lease, cfg.Concurrency, cfg.BatchSize = sharedLease, sharedRuns, sharedRunLimit
-		f.current.Store(&sub)
 	}
-	cfg.Group, cfg.Start, cfg.SkipRetained, cfg.Filter = sub.Group, lanemq.Latest(), !retained, filterFor(sub.Filter)
 	cfg.Limits = &lanemq.GroupLimits{Idle: ttl(expiry, idleSlack), Messages: c.server.cfg.BacklogMessages, Bytes: c.server.cfg.BacklogBytes}
-	for _, cfg.Topic = range sub.Topics {
-		s := &source{feed: f, cfg: cfg}
-		if sub.Group != "" {
-			s.puller, err = c.user.client.NewPuller(ctx, cfg)
-		} else {
-			s.broadcast, err = c.user.client.Subscribe(ctx, lanemq.SubscriptionConfig{Topic: cfg.Topic, Filter: cfg.Filter, SkipRetained: !retained}, f.hear)
-		}
-		if err != nil {
-			return err
-		}
-		if f.sources = append(f.sources, s); s.broadcast != nil {
-			c.server.alarms.broadcasts.Add(1)
-		}
+	s := &source{feed: f, cfg: cfg}
+	if cfg.Group != "" {
+		s.puller, err = c.user.client.NewPuller(ctx, cfg)
+		return s, err
 	}
-	return nil
+	s.broadcast, err = c.user.client.Subscribe(ctx, lanemq.SubscriptionConfig{Topic: cfg.Topic, Filter: cfg.Filter, SkipRetained: !retained}, s.hear)
+	if err == nil {
+		c.server.alarms.broadcasts.Add(1)
+	}
+	return s, err
 }
 
 func (f *feed) start() {
@@ -136,6 +155,10 @@ func (f *feed) fail(err error) {
 	case errors.Is(err, lanemq.ErrNotFound):
 		c.overrun.Store(true)
 		c.end(errBacklog)
+	case errors.Is(err, lanemq.ErrUnauthenticated):
+		c.end(errRevoked)
+	case errors.Is(err, lanemq.ErrDenied):
+		c.end(errRightsChanged)
 	case errors.Is(err, lanemq.ErrTooSlow):
 		c.end(errTooSlow)
 	default:

@@ -136,7 +136,7 @@ func (t *flights) resume(subscriptions []subscription) (pubrels []uint16) {
 	defer t.mu.Unlock()
 	all := t.inOrder()
 	for i, f := range all {
-		if i < len(all)-maxLeftovers || f.Group == "" || !slices.ContainsFunc(subscriptions, func(s subscription) bool { return s.Group == f.Group }) {
+		if i < len(all)-maxLeftovers || f.Group == "" || !slices.ContainsFunc(subscriptions, func(s subscription) bool { return s.hasGroup(f.Group) }) {
 			delete(t.byPlace, f.place)
 			if f.place = (place{}); f.QoS == 2 && f.Stage != finished {
 				f.Stage = released
@@ -339,12 +339,12 @@ func (t *flights) forgetAll(flights []*flight) {
 	}
 }
 
-// orphan is for a group that has been deleted. Its flights end with their answers.
-func (t *flights) orphan(group string) {
+// orphan is for a subscription that has ended. Its flights end with their answers.
+func (t *flights) orphan(sub subscription) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for at, f := range t.byPlace {
-		if at.Group == group {
+		if sub.hasGroup(at.Group) {
 			delete(t.byPlace, at)
 			if f.place, f.run = (place{}), nil; f.Stage == finished {
 				t.forget(f)

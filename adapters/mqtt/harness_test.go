@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v5 "github.com/eclipse/paho.golang/packets"
+	v3 "github.com/eclipse/paho.mqtt.golang/packets"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -29,12 +30,14 @@ type site struct {
 	t      *testing.T
 	broker *brokertest.Broker
 	client *lanemq.Client
+	// token is that of the client and the servers, and user whose sessions the test looks at.
+	token, user string
 }
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
 	b := brokertest.Start(t, broker.Config{})
-	return &site{t, b, b.Client()}
+	return &site{t: t, broker: b, client: b.Client()}
 }
 
 // serve's default lease is so long that no server seems dead, and no takeover is forced.
@@ -46,7 +49,7 @@ func (s *site) serve(cfg mqtt.Config) *mqtt.Server {
 	}
 	mortal := cfg.Client != nil
 	if !mortal {
-		cfg.Client = s.broker.Client()
+		cfg.Client = brokertest.NewClient(s.t, lanemq.Config{Addrs: []string{s.broker.Addr()}, Token: s.token})
 	}
 	server, err := mqtt.Start(s.t.Context(), cfg)
 	require.NoError(s.t, err)
@@ -62,7 +65,7 @@ func (s *site) serve(cfg mqtt.Config) *mqtt.Server {
 // broker and the other servers, one that is cut off is one that was killed.
 func (s *site) serveThrough(cfg mqtt.Config) (*mqtt.Server, *proxy.Proxy) {
 	link := proxy.Start(s.t, s.broker.Addr())
-	cfg.Client = brokertest.NewClient(s.t, lanemq.Config{Addrs: []string{link.Addr()}, Timeout: patience})
+	cfg.Client = brokertest.NewClient(s.t, lanemq.Config{Addrs: []string{link.Addr()}, Token: s.token, Timeout: patience})
 	server := s.serve(cfg)
 	s.t.Cleanup(link.Restore)
 	return server, link
@@ -115,7 +118,7 @@ func (s *site) consume(topic string) <-chan *lanemq.Delivery {
 
 // session returns a client ID's record.
 func (s *site) session(clientID string) string {
-	record, err := s.client.Records(mqtt.StateTopic).Get(s.t.Context(), "session/"+clientID)
+	record, err := s.client.Records(mqtt.StateTopic).Get(s.t.Context(), "session/"+s.user+"/"+clientID)
 	require.NoError(s.t, err)
 	return string(record.Value)
 }
@@ -148,6 +151,8 @@ type device struct {
 	t *testing.T
 	net.Conn
 	connack *v5.Connack
+	// old means MQTT 3.1.1, which its CONNECT decides.
+	old bool
 }
 
 func (s *site) dial(server *mqtt.Server) *device {
@@ -186,7 +191,15 @@ func (d *device) send(packets ...v5.Packet) {
 	d.t.Helper()
 	var encoded bytes.Buffer
 	for _, p := range packets {
-		_, err := p.WriteTo(&encoded)
+		if connect, ok := p.(*v5.Connect); ok {
+			d.old = connect.ProtocolVersion == 4
+		}
+		var err error
+		if d.old {
+			err = to311(p).Write(&encoded)
+		} else {
+			_, err = p.WriteTo(&encoded)
+		}
 		require.NoError(d.t, err)
 	}
 	d.write(encoded.String())
@@ -208,6 +221,11 @@ func (d *device) read(want string) {
 
 func (d *device) next() v5.Packet {
 	d.t.Helper()
+	if d.old {
+		p, err := v3.ReadPacket(d)
+		require.NoError(d.t, err)
+		return from311(p)
+	}
 	p, err := v5.ReadPacket(d)
 	require.NoError(d.t, err)
 	return p.Content
@@ -230,8 +248,10 @@ func (d *device) closed() {
 
 func (d *device) toldToGo(code byte) {
 	d.t.Helper()
-	p := expect[*v5.Disconnect](d)
-	require.Equal(d.t, code, p.ReasonCode, p.Properties.ReasonString)
+	if !d.old {
+		p := expect[*v5.Disconnect](d)
+		require.Equal(d.t, code, p.ReasonCode, p.Properties.ReasonString)
+	}
 	d.closed()
 }
 

@@ -68,7 +68,7 @@ func (g *generations) advance(id uint16) {
 
 // publish hands a message to the broker, and leaves the wait to the replies.
 func (c *conn) publish(p *v5.Publish) error {
-	m := c.server.routes.toMessage(p, c.clientID)
+	m := c.server.routes.toMessage(p, c.identity.Name, c.clientID)
 	unfinished := c.inbound.unanswered.Load()
 	if s := &c.session; p.QoS > 0 {
 		s.mu.Lock()
@@ -88,7 +88,11 @@ func (c *conn) publish(p *v5.Publish) error {
 		return because(v5.DisconnectReceiveMaximumExceeded, "more than %d messages are unfinished", receiveMaximum)
 	}
 	r := reply{topic: m.Topic, key: m.Key, id: p.PacketID, qos: p.QoS}
-	if r.err = checkSize(&m); r.err == nil {
+	switch r.err = checkSize(&m); {
+	case r.err != nil:
+	case c.user.throttle.holds(m.Topic):
+		r.err = c.publishSlowly(m)
+	default:
 		// The connection's end must not fail it: that would pause the key for others.
 		r.result = c.user.producer.PublishAsync(c.server.ctx, m)
 	}
@@ -158,6 +162,11 @@ func (c *conn) answer(r reply) v5.Packet {
 // refuse deals with a message that was not stored, or may not have been.
 func (c *conn) refuse(r reply, err error) (code byte) {
 	c.server.count.refused.Add(1)
+	c.user.throttle.notice(r.topic, err)
+	if failedAs(err, lanemq.ErrUnauthenticated) {
+		c.inbound.failed = true
+		c.end(errRevoked)
+	}
 	code, refused := refusalCode(err)
 	if len(r.key) > lanemq.MaxKeyBytes {
 		code = v5.PubackTopicNameInvalid

@@ -64,6 +64,35 @@ func TestASubscriptionReadsEveryTopicThatHasItsMessages(t *testing.T) {
 	require.Equal(t, []string{"mqtt"}, table.topicsOf("news/#"))
 }
 
+func TestAnIntersectionMatchesWhatBothFiltersDo(t *testing.T) {
+	paths := func(levels ...string) (all []string) {
+		for _, a := range levels {
+			all = append(all, a)
+			for _, b := range levels {
+				all = append(all, a+"/"+b)
+				for _, c := range levels {
+					all = append(all, a+"/"+b+"/"+c)
+				}
+			}
+		}
+		return slices.DeleteFunc(all, func(path string) bool { return !validFilter(path) })
+	}
+	filters, topics := paths("a", "$b", "", "+", "#"), paths("a", "$b", "", "c")
+	for _, a := range filters {
+		for _, b := range filters {
+			both := intersect(a, b)
+			if both != "" && (!validFilter(both) || !covers(a, both) || !covers(b, both)) {
+				t.Fatalf("%q and %q give %q, which the broker would refuse", a, b, both)
+			}
+			for _, topic := range topics {
+				if (both != "" && covers(both, topic)) != (covers(a, topic) && covers(b, topic)) {
+					t.Fatalf("%q and %q give %q, which is wrong for %q", a, b, both, topic)
+				}
+			}
+		}
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte("\x10\x14\x00\x04MQTT\x05\x06\x00\x00\x00\x00\x00\x00\x00\x01t\x00\x01x"))
 	f.Add([]byte("\x32\x0c\x00\x01t\x00\x01\x06\x26\x00\x01a\x00\x00"))

@@ -54,12 +54,12 @@ func noticesGroup(id uuid.UUID) string { return "mqtt.server." + id.String() }
 func (s *Server) beginLife(ctx context.Context) (err error) {
 	l := &life{id: uuid.New()}
 	l.ctx, l.end = context.WithCancelCause(s.ctx)
-	l.notices, err = s.own.client.Consume(ctx, lanemq.ConsumerConfig{
+	l.notices, err = s.own.Consume(ctx, lanemq.ConsumerConfig{
 		Topic: StateTopic, Group: noticesGroup(l.id), Start: lanemq.Latest(), Concurrency: 1,
 		Filter: lanemq.Filter{KeyPattern: serverKey(l.id)}, Limits: &lanemq.GroupLimits{Idle: noticesIdle},
 	}, s.hearOfTakeover)
 	if err == nil {
-		l.wills, err = s.own.client.Consume(ctx, lanemq.ConsumerConfig{
+		l.wills, err = s.own.Consume(ctx, lanemq.ConsumerConfig{
 			Topic: StateTopic, Group: willsGroup, Filter: lanemq.Filter{KeyPattern: willPrefix + "*"}, Grace: time.Second,
 		}, s.hearOfWill)
 	}
@@ -99,7 +99,7 @@ func (s *Server) retire(l *life) error {
 }
 
 func (s *Server) forgetServer(ctx context.Context, id uuid.UUID, version uint64) error {
-	if err := s.own.deleteGroup(ctx, StateTopic, noticesGroup(id)); err != nil {
+	if err := s.deleteGroup(ctx, StateTopic, noticesGroup(id)); err != nil {
 		return err
 	}
 	return s.records.remove(ctx, serverKey(id), version)
@@ -215,7 +215,7 @@ func (s *Server) bury(ctx context.Context, key string, version uint64) error {
 		if err != nil {
 			return errors.Join(err, releases.Wait())
 		} else if json.Unmarshal(record.Value, &state) == nil && state.Server == id {
-			releases.Go(func() error { return s.release(ctx, s.devices, record.Key, state.Conn, nil) })
+			releases.Go(func() error { return s.release(ctx, record.Key, state.Conn, nil) })
 		}
 	}
 	if err := releases.Wait(); err != nil {

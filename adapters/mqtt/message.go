@@ -24,7 +24,9 @@ const (
 	// MetadataQoS is "0", "1" or "2". Default: 1.
 	MetadataQoS = "mqtt_qos"
 	// MetadataClientID is that of the device that published the message.
-	MetadataClientID      = "mqtt_client_id"
+	MetadataClientID = "mqtt_client_id"
+	// MetadataUser is that device's user, if the broker authenticates. Two users may have the same client ID.
+	MetadataUser          = "mqtt_user"
 	MetadataContentType   = "mqtt_content_type"
 	MetadataResponseTopic = "mqtt_response_topic"
 	// MetadataCorrelationData may have any bytes.
@@ -51,8 +53,11 @@ func reserved(name string) bool {
 }
 
 // toMessage converts what a device has published.
-func (routes routes) toMessage(p *v5.Publish, clientID string) lanemq.Message {
+func (routes routes) toMessage(p *v5.Publish, userName, clientID string) lanemq.Message {
 	metadata := map[string]string{MetadataTopic: p.Topic, MetadataQoS: "012"[p.QoS : p.QoS+1], MetadataClientID: clientID}
+	if userName != "" {
+		metadata[MetadataUser] = userName
+	}
 	if props := p.Properties; props != nil {
 		set := func(name, value string) {
 			if value != "" {

@@ -37,13 +37,15 @@ func violationf(format string, args ...any) error {
 }
 
 var (
-	errTakenOver    = because(v5.DisconnectSessionTakenOver, "another connection has taken the session over")
-	errShuttingDown = because(v5.DisconnectServerShuttingDown, "the server is shutting down")
-	errLeaseLost    = because(v5.DisconnectServerBusy, "the server has lost its lease")
-	errSilent       = because(v5.DisconnectKeepAliveTimeout, "the device was silent for too long")
-	errBacklog      = because(v5.DisconnectQuotaExceeded, "a subscription has passed its backlog limit, or its group was deleted")
-	errTooSlow      = because(v5.DisconnectQuotaExceeded, "a subscription at QoS 0 has fallen too far behind")
-	errDisconnected = errors.New("the device has disconnected")
+	errTakenOver     = because(v5.DisconnectSessionTakenOver, "another connection has taken the session over")
+	errShuttingDown  = because(v5.DisconnectServerShuttingDown, "the server is shutting down")
+	errLeaseLost     = because(v5.DisconnectServerBusy, "the server has lost its lease")
+	errSilent        = because(v5.DisconnectKeepAliveTimeout, "the device was silent for too long")
+	errBacklog       = because(v5.DisconnectQuotaExceeded, "a subscription has passed its backlog limit, or its group was deleted")
+	errTooSlow       = because(v5.DisconnectQuotaExceeded, "a subscription at QoS 0 has fallen too far behind")
+	errRevoked       = because(v5.DisconnectNotAuthorized, "the token has been revoked")
+	errRightsChanged = because(v5.DisconnectAdministrativeAction, "the user's rights have changed")
+	errDisconnected  = errors.New("the device has disconnected")
 )
 
 // unavailable is the reason for a failure of the broker. The cause stays in the log.
@@ -55,11 +57,18 @@ func unavailable(cause error) error {
 // false for any other failure, after which the device should try again.
 func refusalCode(err error) (code byte, ok bool) {
 	switch {
-	// A paused key only tells its cause.
-	case errors.Is(err, lanemq.ErrFull), errors.Is(err, lanemq.ErrKeyPaused) && strings.Contains(err.Error(), lanemq.ErrFull.Error()):
+	case errors.Is(err, lanemq.ErrUnknownOutcome): // whatever came of sending it again
+	case failedAs(err, lanemq.ErrDenied), failedAs(err, lanemq.ErrUnauthenticated):
+		return v5.PubackNotAuthorized, true
+	case failedAs(err, lanemq.ErrFull):
 		return v5.PubackQuotaExceeded, true
 	case errors.Is(err, lanemq.ErrInvalid), errors.Is(err, lanemq.ErrTooLarge), errors.Is(err, lanemq.ErrNotFound):
 		return v5.PubackImplementationSpecificError, true
 	}
 	return v5.PubackUnspecifiedError, false
+}
+
+// failedAs is [errors.Is], also for a paused key, which only tells its cause.
+func failedAs(err, kind error) bool {
+	return errors.Is(err, kind) || errors.Is(err, lanemq.ErrKeyPaused) && strings.Contains(err.Error(), "failed: "+kind.Error())
 }

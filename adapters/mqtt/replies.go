@@ -31,7 +31,7 @@ type reply struct {
 	topic, key string
 	id         uint16
 	qos        byte
-	// result is nil if err kept the message from the broker.
+	// result is nil if err is the outcome already.
 	result *lanemq.Result
 	err    error
 }

@@ -3,6 +3,7 @@ package mqtt
 import (
 	"context"
 	"errors"
+	"slices"
 
 	v5 "github.com/eclipse/paho.golang/packets"
 
@@ -11,15 +12,16 @@ import (
 
 // toPublish is nil for a message that the device is not to get. One that it may
 // have had, at the QoS of begun, it gets in any case.
-func (f *feed) toPublish(d *lanemq.Delivery, begun *flight) *v5.Publish {
-	c, sub := f.conn, f.subscription()
+func (s *source) toPublish(d *lanemq.Delivery, begun *flight) *v5.Publish {
+	c, sub := s.feed.conn, s.feed.subscription()
 	count := &c.server.count
 	switch left := secondsLeft(&d.Message); {
 	case begun != nil:
 	case !validTopic(d.Key) || c.server.routes.topicOf(d.Key) != d.Topic:
 		count.skipped.Add(1)
 		return nil
-	case sub.NoLocal && d.Metadata[MetadataClientID] == c.clientID:
+	case slices.ContainsFunc(s.others, func(keys string) bool { return covers(keys, d.Key) }),
+		sub.NoLocal && d.Metadata[MetadataClientID] == c.clientID && d.Metadata[MetadataUser] == c.identity.Name:
 		return nil
 	case left != nil && *left == 0:
 		count.expired.Add(1)
@@ -45,6 +47,7 @@ func (f *feed) toPublish(d *lanemq.Delivery, begun *flight) *v5.Publish {
 // and one to the socket for as many as the window takes.
 type batch struct {
 	*feed
+	source  *source
 	packets []*v5.Publish
 	// unsaved means that one has a new flight at QoS 2.
 	unsaved bool
@@ -62,7 +65,7 @@ func (b *batch) add(d *lanemq.Delivery, r *run, index int) bool {
 			return true
 		}
 	}
-	p := b.toPublish(d, begun)
+	p := b.source.toPublish(d, begun)
 	switch {
 	case p == nil && begun != nil:
 		_ = t.acknowledged(begun.ID, begun.QoS) // as if it had been sent
@@ -135,7 +138,7 @@ func (f *feed) sendRuns(s *source, pulled []*lanemq.Run) {
 	case <-f.ctx.Done():
 		return
 	}
-	b := batch{feed: f}
+	b := batch{feed: f, source: s}
 	for _, r := range runs {
 		for i, d := range r.Deliveries {
 			// After a lost lease the rest comes again, perhaps to another device.
@@ -152,12 +155,17 @@ func (f *feed) sendRuns(s *source, pulled []*lanemq.Run) {
 }
 
 // hear takes a broadcast's message. While it waits, the broker keeps the next ones.
-func (f *feed) hear(_ context.Context, d *lanemq.Delivery) {
-	if f.takeTurn() {
-		defer f.endTurn()
-		if b := (batch{feed: f}); b.add(d, nil, 0) {
-			b.flush()
-		}
+func (s *source) hear(_ context.Context, d *lanemq.Delivery) {
+	if s.feed.takeTurn() {
+		defer s.feed.endTurn()
+		s.sendOne(d)
+	}
+}
+
+// sendOne is for a message that no group has. The feed's turn is held.
+func (s *source) sendOne(d *lanemq.Delivery) {
+	if b := (batch{feed: s.feed, source: s}); b.ctx.Err() == nil && b.add(d, nil, 0) {
+		b.flush()
 	}
 }
 
@@ -173,13 +181,8 @@ func (f *feed) replayRetained() func() {
 				return
 			}
 			defer f.endTurn()
-			sub := f.subscription()
-			for _, topic := range sub.Topics {
-				err := c.user.client.Retained(f.ctx, topic, filterFor(sub.Filter), func(d *lanemq.Delivery) {
-					if b := (batch{feed: f}); f.ctx.Err() == nil && b.add(d, nil, 0) {
-						b.flush()
-					}
-				})
+			for _, s := range f.sources {
+				err := c.user.client.Retained(f.ctx, s.cfg.Topic, s.cfg.Filter, s.sendOne)
 				if err != nil && !errors.Is(err, lanemq.ErrNotFound) {
 					f.fail(err)
 				}

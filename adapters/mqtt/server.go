@@ -30,11 +30,13 @@ type Server struct {
 	log    *slog.Logger
 	routes routes
 	count  counters
-	// own is for the adapter's state, and devices for what a device asks for.
-	own, devices *user
-	records      records
-	shares       keyedLocks
-	alarms       alarms
+	// own and producer are for the adapter's state, and users for what a device asks for.
+	own      *lanemq.Client
+	producer *lanemq.Producer
+	users    users
+	records  records
+	shares   keyedLocks
+	alarms   alarms
 
 	tcp, web net.Listener
 	http     *http.Server
@@ -53,12 +55,6 @@ type Server struct {
 	conns  map[uuid.UUID]*conn
 }
 
-// user is someone on whose behalf the broker is called.
-type user struct {
-	client   *lanemq.Client
-	producer *lanemq.Producer
-}
-
 // Start returns once the server takes publishes, and ctx bounds only that wait.
 func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
 	if cfg, err = cfg.checked(); err != nil {
@@ -68,9 +64,9 @@ func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	own := &user{cfg.Client, producer}
 	s := &Server{
-		cfg: cfg, log: cfg.Logger, routes: cfg.Routes, own: own, devices: own,
+		cfg: cfg, log: cfg.Logger, routes: cfg.Routes, own: cfg.Client, producer: producer,
+		users:   users{own: cfg.Client, all: map[credentials]*user{}},
 		records: records{cfg.Client.Records(StateTopic)}, conns: map[uuid.UUID]*conn{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -83,6 +79,9 @@ func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
 	s.duties.Go(func() { s.keepLease(duties) })
 	s.duties.Go(func() { s.watchServers(duties) })
 	s.duties.Go(func() { s.pruneShares(duties) })
+	s.duties.Go(func() { s.pruneUsers(duties) })
+	s.duties.Go(func() { s.watchConnections(duties) })
+	s.duties.Go(func() { s.watchSessions(duties) })
 	if s.tcp != nil {
 		s.serving.Go(s.acceptTCP)
 	}
@@ -140,7 +139,7 @@ func (s *Server) checkExposure(ctx context.Context, addr net.Addr) error {
 
 // makeTopic leaves an operator's settings as they are.
 func (s *Server) makeTopic(ctx context.Context, topic string) error {
-	admin := s.own.client.Admin()
+	admin := s.own.Admin()
 	settings := lanemq.Settings{Transient: new(true)}
 	if topic == StateTopic {
 		// Whatever the domain's are: sessions are promised, and wills must not expire.
@@ -249,5 +248,5 @@ func (s *Server) drain() error {
 	if life := s.life.Swap(nil); life != nil {
 		err = s.retire(life)
 	}
-	return errors.Join(err, s.own.producer.Close())
+	return errors.Join(err, s.users.closeUnused(0), s.producer.Close())
 }

@@ -25,6 +25,8 @@ type sessionState struct {
 	// ID is new for each session that a client ID has, and Term counts its connections.
 	ID   uuid.UUID
 	Term uint32
+	// User is a name. No record has a token.
+	User string `json:",omitempty"`
 	// Conn is the connection that has it, and Server that one's. Without one, they are
 	// zero and the record has a TTL.
 	Server uuid.UUID `json:",omitzero"`
@@ -36,6 +38,8 @@ type sessionState struct {
 	Generations   generations    `json:",omitempty"`
 	Flights       []savedFlight  `json:",omitempty"`
 }
+
+func (s *sessionState) connected() bool { return s.Conn != uuid.Nil }
 
 // ttl is 0 for an expiry that never comes.
 func ttl(expiry uint32, slack time.Duration) time.Duration {
@@ -100,8 +104,8 @@ func (c *conn) claim(resume bool, expiry uint32, will *will) (present bool, _ er
 	err := untilSwapped(c.ctx, func() error {
 		var state sessionState
 		version, err := load(c.ctx, s.records, key, &state)
-		if err == nil && state.Conn != uuid.Nil {
-			if err = s.takeOver(c.ctx, c.user, key, &state); err == nil {
+		if err == nil && state.connected() {
+			if err = s.takeOver(c.ctx, key, &state); err == nil {
 				state = sessionState{}
 				version, err = load(c.ctx, s.records, key, &state)
 			}
@@ -109,13 +113,13 @@ func (c *conn) claim(resume bool, expiry uint32, will *will) (present bool, _ er
 		switch present = version != 0 && resume; {
 		case err != nil:
 			return err
-		case state.Conn != uuid.Nil:
+		case state.connected():
 			return lanemq.ErrConflict
 		case present:
 			err = s.cancelWill(c.ctx, state.Will)
 		default:
-			err = s.discard(c.ctx, c.user, &state)
-			state = sessionState{ID: uuid.New()}
+			err = s.discard(c.ctx, &state)
+			state = sessionState{ID: uuid.New(), User: c.identity.Name}
 		}
 		if err != nil {
 			return err
@@ -132,18 +136,18 @@ func (c *conn) claim(resume bool, expiry uint32, will *will) (present bool, _ er
 
 // takeOver ends the connection that has a session, and waits until it has
 // released that. If its server does not answer, it releases it in its place.
-func (s *Server) takeOver(ctx context.Context, u *user, key string, old *sessionState) error {
+func (s *Server) takeOver(ctx context.Context, key string, old *sessionState) error {
 	if local := s.conn(old.Conn); local != nil {
 		local.end(errTakenOver)
 		select {
 		case <-local.done:
 		case <-ctx.Done():
 		}
-		return s.release(ctx, u, key, old.Conn, nil)
+		return s.release(ctx, key, old.Conn, nil)
 	}
 	server, err := s.records.Get(ctx, serverKey(old.Server))
 	if err == nil && string(server.Value) == string(alive) {
-		_, err = s.own.producer.Publish(ctx, lanemq.Message{Topic: StateTopic, Key: server.Key, Payload: old.Conn[:]})
+		_, err = s.producer.Publish(ctx, lanemq.Message{Topic: StateTopic, Key: server.Key, Payload: old.Conn[:]})
 		for polls, deadline := 1, time.Now().Add(s.cfg.Lease/2); err == nil && time.Now().Before(deadline); polls++ {
 			retries.Wait(ctx, min(polls, 4))
 			var state sessionState
@@ -155,7 +159,7 @@ func (s *Server) takeOver(ctx context.Context, u *user, key string, old *session
 	if err != nil {
 		return err
 	}
-	return s.release(ctx, u, key, old.Conn, nil)
+	return s.release(ctx, key, old.Conn, nil)
 }
 
 func (s *Server) hearOfTakeover(_ context.Context, d *lanemq.Delivery) error {
@@ -170,7 +174,7 @@ func (s *Server) hearOfTakeover(_ context.Context, d *lanemq.Delivery) error {
 // release puts a session away after its connection has ended, unless that no
 // longer has it. last is what the connection knew, or nil if its server is dead.
 // The record changes last, so whoever finds it half done does it again.
-func (s *Server) release(ctx context.Context, u *user, key string, conn uuid.UUID, last *sessionState) error {
+func (s *Server) release(ctx context.Context, key string, conn uuid.UUID, last *sessionState) error {
 	return untilSwapped(ctx, func() error {
 		var state sessionState
 		version, err := load(ctx, s.records, key, &state)
@@ -180,12 +184,12 @@ func (s *Server) release(ctx context.Context, u *user, key string, conn uuid.UUI
 		if last != nil {
 			state = *last
 		}
-		if state.Will, err = s.sendWill(ctx, u, state.Will, state.Expiry); err != nil {
+		if state.Will, err = s.sendWill(ctx, state.Will, state.Expiry); err != nil {
 			return err
 		}
 		if state.Expiry == 0 {
 			state.Will = nil // if it waits for another try, its timer has it
-			if err := s.discard(ctx, u, &state); err != nil {
+			if err := s.discard(ctx, &state); err != nil {
 				return err
 			}
 			return s.records.remove(ctx, key, version)
@@ -201,15 +205,15 @@ func (s *Server) release(ctx context.Context, u *user, key string, conn uuid.UUI
 }
 
 // discard clears away what a session has beside its record.
-func (s *Server) discard(ctx context.Context, u *user, state *sessionState) error {
+func (s *Server) discard(ctx context.Context, state *sessionState) error {
 	if state.Will != nil {
 		// One that is refused is left to its timer.
-		if err := s.fireWill(ctx, u, state.Will); ignoring(lanemq.ErrFull, err) != nil {
+		if err := s.fireWill(ctx, state.Will); err != nil && !failedAs(err, lanemq.ErrFull) {
 			return err
 		}
 	}
 	for _, sub := range state.Subscriptions {
-		if err := s.dropGroups(ctx, u, state.ID, sub); err != nil {
+		if err := s.dropParts(ctx, state.ID, sub, sub.Parts); err != nil {
 			return err
 		}
 	}

@@ -13,12 +13,12 @@ import (
 // pruneInterval is how often shares are looked for whose sessions have all expired.
 const pruneInterval = 10 * time.Minute
 
-// share is a shared subscription's record. It lasts while it has members, and
-// the next has another group, so the last to leave cannot delete a newcomer's.
+// share is the record of one part of a shared subscription, for all who may read
+// the same. It lasts while it has members, and the next has another group, so the
+// last to leave cannot delete a newcomer's.
 type share struct {
 	Filter string
-	Group  string
-	Topics []string
+	Part   part
 	// Members are by their sessions' IDs.
 	Members map[uuid.UUID]member
 }
@@ -36,10 +36,14 @@ func (sh *share) expiry() (longest uint32) {
 	return longest
 }
 
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}
+
 // changeShare makes m the member with an ID, or with nil takes that away.
-func (s *Server) changeShare(ctx context.Context, u *user, filter string, id uuid.UUID, m *member) (sh share, _ error) {
-	digest := sha256.Sum256([]byte(filter))
-	key := sharesPrefix + hex.EncodeToString(digest[:])
+func (s *Server) changeShare(ctx context.Context, filter string, p part, id uuid.UUID, m *member) (sh share, _ error) {
+	key := sharesPrefix + digest(filter+"\x00"+p.Topic+"\x00"+p.Keys)
 	lock := s.shares.of(key)
 	lock.Lock()
 	defer lock.Unlock()
@@ -62,7 +66,7 @@ func (s *Server) changeShare(ctx context.Context, u *user, filter string, id uui
 			if err := s.records.remove(ctx, key, version); err != nil {
 				return err
 			}
-			if err := u.deleteGroups(ctx, sh.Topics, sh.Group); err != nil {
+			if err := s.deleteGroup(ctx, sh.Part.Topic, sh.Part.Group); err != nil {
 				return err
 			}
 			version = 0
@@ -71,7 +75,8 @@ func (s *Server) changeShare(ctx context.Context, u *user, filter string, id uui
 			return nil
 		}
 		if version == 0 {
-			sh = share{Filter: filter, Group: "mqtt.share." + uuid.NewString(), Topics: s.routes.topicsOf(filterFor(filter).MQTT), Members: map[uuid.UUID]member{}}
+			p.Group = "mqtt.share." + uuid.NewString()
+			sh = share{Filter: filter, Part: p, Members: map[uuid.UUID]member{}}
 		}
 		if m != nil {
 			sh.Members[id] = *m
@@ -99,7 +104,7 @@ func (s *Server) pruneShares(ctx context.Context) {
 		for record, err := range s.records.All(ctx, sharesPrefix) {
 			var sh share
 			if err == nil && json.Unmarshal(record.Value, &sh) == nil {
-				_, err = s.changeShare(ctx, s.devices, sh.Filter, uuid.Nil, nil)
+				_, err = s.changeShare(ctx, sh.Filter, sh.Part, uuid.Nil, nil)
 			}
 			if err != nil {
 				return err

@@ -130,7 +130,7 @@ func (s *source) sleep(bell <-chan struct{}) (err error) {
 	f, server := s.feed, s.feed.conn.server
 	server.alarms.awake.Add(-1)
 	defer server.alarms.awake.Add(1)
-	watch, err := server.alarms.watch(f.ctx, server.own.client, s.cfg.Topic)
+	watch, err := server.alarms.watch(f.ctx, server.own, s.cfg.Topic)
 	if err != nil {
 		return nil // it stays awake
 	}

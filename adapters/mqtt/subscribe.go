@@ -30,9 +30,11 @@ type subscription struct {
 	NoLocal           bool `json:",omitempty"`
 	RetainAsPublished bool `json:",omitempty"`
 	Identifier        int  `json:",omitempty"`
-	// Topics are those that it reads: each through Group, or without one as a broadcast.
+	// Topics are those that may have its messages, and Parts what its user may read of them.
 	Topics []string
-	Group  string `json:",omitempty"`
+	Parts  []part `json:",omitempty"`
+	// Group starts the names of its own groups. A broadcast has none, nor has a share.
+	Group string `json:",omitempty"`
 	// Loose means that its groups are being made or deleted. Whoever finds it so deletes them.
 	Loose bool `json:",omitempty"`
 }
@@ -40,6 +42,12 @@ type subscription struct {
 func (s subscription) shared() bool {
 	_, shared, _ := splitShare(s.Filter)
 	return shared
+}
+
+func (s subscription) grouped() bool { return s.Group != "" || s.shared() }
+
+func (s subscription) hasGroup(name string) bool {
+	return slices.ContainsFunc(s.Parts, func(p part) bool { return p.Group == name })
 }
 
 // put replaces the session's subscription to a filter, or with nil takes it away.
@@ -80,7 +88,9 @@ func (c *conn) subscribe(p *v5.Subscribe) error {
 			code = v5.SubackTopicFilterinvalid
 		case old == nil && len(c.feeds) >= maxSubscriptions, c.replays.Load() >= maxSubscriptions:
 			code = v5.SubackQuotaexceeded
-		case old != nil && (sub.QoS == 0 || old.subscription().Group != ""):
+		case old != nil && len(old.subscription().Parts) == 0:
+			code = v5.SubackNotauthorized
+		case old != nil && (sub.QoS == 0 || old.subscription().grouped()):
 			// Its flow is not interrupted, so one that has a group keeps it, even at QoS 0.
 			if old.change(sub); retained {
 				afterwards = append(afterwards, old.replayRetained())
@@ -91,16 +101,19 @@ func (c *conn) subscribe(p *v5.Subscribe) error {
 			}
 		}
 		if err != nil {
+			if errors.Is(err, lanemq.ErrUnauthenticated) {
+				return errRevoked
+			}
 			var refused bool
 			if code, refused = refusalCode(err); !refused {
 				return unavailable(err)
 			}
-			c.server.log.Warn("an MQTT subscription was refused", "client", c.clientID, "filter", sub.Filter, "error", err)
+			c.server.log.Warn("an MQTT subscription was refused", "user", c.identity.Name, "client", c.clientID, "filter", sub.Filter, "error", err)
 		}
 		suback.Reasons = append(suback.Reasons, code)
 	}
 	// Any session's groups are noted, to be deleted if this server dies.
-	grouped := slices.ContainsFunc(c.session.Subscriptions, func(sub subscription) bool { return sub.Group != "" })
+	grouped := slices.ContainsFunc(c.session.Subscriptions, subscription.grouped)
 	if !c.persistent && !grouped || c.saveAny() {
 		c.reply(reply{packet: suback})
 		c.replies.drain()
@@ -121,9 +134,15 @@ func (c *conn) addSubscription(sub subscription, retained bool) error {
 }
 
 func (c *conn) addFeed(sub subscription, grouped, retained bool) error {
-	sub.Topics = c.server.routes.topicsOf(filterFor(sub.Filter).MQTT)
-	if grouped && !sub.shared() {
+	whole := sub.keysOf(part{})
+	if sub.Topics = c.server.routes.topicsOf(whole); grouped && !sub.shared() {
 		sub.Group = ownPrefix + uuid.NewString()
+	}
+	if sub = sub.widened(c.identity.Grants); len(sub.Parts) == 0 {
+		// The broker has the last word, and says why.
+		sub.Parts = []part{sub.newPart(sub.Topics[0], whole)}
+	}
+	if sub.Group != "" {
 		loose := sub
 		loose.Loose = true
 		if c.session.put(sub.Filter, &loose); !c.save() {
@@ -131,9 +150,9 @@ func (c *conn) addFeed(sub subscription, grouped, retained bool) error {
 		}
 	}
 	old := c.feeds[sub.Filter]
-	f, err := c.openFeed(sub, true, retained)
+	f, err := c.openFeed(sub, retained)
 	if err != nil {
-		if cleanup := c.server.dropGroups(c.ctx, c.user, c.session.ID, sub); cleanup != nil {
+		if cleanup := c.server.dropParts(c.ctx, c.session.ID, sub, sub.Parts); cleanup != nil {
 			return errors.New(cleanup.Error()) // no refusal: the connection ends, and the loose groups with it
 		}
 		if c.session.put(sub.Filter, nil); old != nil {
@@ -161,7 +180,7 @@ func (c *conn) unsubscribe(p *v5.Unsubscribe) error {
 		}
 		sub := *f.subscription()
 		sub.Loose = true
-		if c.session.put(filter, &sub); sub.Group != "" && !c.save() {
+		if c.session.put(filter, &sub); sub.grouped() && !c.save() {
 			return nil
 		}
 		f.close()
@@ -176,25 +195,43 @@ func (c *conn) unsubscribe(p *v5.Unsubscribe) error {
 }
 
 func (c *conn) dropSubscription(sub subscription) error {
-	err := c.server.dropGroups(c.ctx, c.user, c.session.ID, sub)
+	err := c.server.dropParts(c.ctx, c.session.ID, sub, sub.Parts)
 	if err == nil {
-		c.flights.orphan(sub.Group)
+		c.flights.orphan(sub)
 		c.session.put(sub.Filter, nil)
 	}
 	return err
 }
 
-// reopenFeeds fails with [lanemq.ErrNotFound] if a group is gone.
-func (c *conn) reopenFeeds() (err error) {
+// reopenFeeds fits the subscriptions to the user's rights as they are now. One that
+// is left with nothing stays, for when they return. It fails with
+// [lanemq.ErrNotFound] if a group is gone.
+func (c *conn) reopenFeeds() error {
+	var curtailed, widened bool
 	for _, sub := range slices.Clone(c.session.Subscriptions) {
 		if sub.Loose {
-			err = c.dropSubscription(sub)
-		} else {
-			_, err = c.openFeed(sub, false, false)
+			if err := c.dropSubscription(sub); err != nil {
+				return err
+			}
+			continue
 		}
+		kept, lost, err := c.server.trim(c.ctx, c.session.ID, sub, c.identity.Grants)
 		if err != nil {
 			return err
 		}
+		c.session.put(sub.Filter, &kept)
+		f, err := c.openFeed(kept.widened(c.identity.Grants), false)
+		if err != nil {
+			return err
+		}
+		c.session.put(sub.Filter, f.subscription())
+		curtailed, widened = curtailed || len(lost) > 0, widened || len(f.subscription().Parts) > len(kept.Parts)
+	}
+	if curtailed {
+		c.server.noteCurtailed(c.session.key)
+	}
+	if (curtailed || widened) && !c.saveAny() {
+		return context.Cause(c.ctx)
 	}
 	return nil
 }
@@ -205,12 +242,12 @@ func (c *conn) extendGroups(state *sessionState) error {
 		return nil
 	}
 	for _, sub := range state.Subscriptions {
-		if sub.Group == "" || sub.Loose {
+		if !sub.grouped() || sub.Loose {
 			continue
 		}
 		f := &feed{conn: c}
 		f.current.Store(&sub)
-		err := f.join(c.server.ctx, state.Expiry, false, false)
+		err := f.join(c.server.ctx, state.Expiry, false)
 		if f.closeSources(); err != nil {
 			// The next connection finds out about a group that is gone.
 			if _, refused := refusalCode(err); !refused {
@@ -221,25 +258,23 @@ func (c *conn) extendGroups(state *sessionState) error {
 	return nil
 }
 
-func (s *Server) dropGroups(ctx context.Context, u *user, session uuid.UUID, sub subscription) (err error) {
-	if sub.shared() {
-		_, err = s.changeShare(ctx, u, sub.Filter, session, nil)
-	} else if sub.Group != "" {
-		err = u.deleteGroups(ctx, sub.Topics, sub.Group)
-	}
-	return err
-}
-
-func (u *user) deleteGroups(ctx context.Context, topics []string, group string) error {
-	for _, topic := range topics {
-		if err := u.deleteGroup(ctx, topic, group); err != nil {
+// dropParts acts with the server's rights: the user may have lost its own, and one
+// that has only some keys may delete no group.
+func (s *Server) dropParts(ctx context.Context, session uuid.UUID, sub subscription, parts []part) (err error) {
+	for _, p := range parts {
+		if sub.shared() {
+			_, err = s.changeShare(ctx, sub.Filter, p, session, nil)
+		} else if p.Group != "" {
+			err = s.deleteGroup(ctx, p.Topic, p.Group)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (u *user) deleteGroup(ctx context.Context, topic, group string) error {
-	_, err := u.client.Admin().Group(topic, group).Delete(ctx)
+func (s *Server) deleteGroup(ctx context.Context, topic, group string) error {
+	_, err := s.own.Admin().Group(topic, group).Delete(ctx)
 	return ignoring(lanemq.ErrNotFound, err)
 }

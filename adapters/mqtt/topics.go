@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/lanemq/lanemq"
 )
 
 const sharePrefix = "$share/"
@@ -43,11 +41,6 @@ func splitShare(text string) (filter string, shared, ok bool) {
 	return filter, true, validTopic(name) && validFilter(filter)
 }
 
-func filterFor(text string) lanemq.Filter {
-	filter, _, _ := splitShare(text)
-	return lanemq.Filter{MQTT: filter}
-}
-
 // hidden reports whether a starts with a wildcard and b with $, which none matches.
 func hidden(a, b string) bool { return (a[0] == '+' || a[0] == '#') && b[0] == '$' }
 
@@ -69,6 +62,25 @@ func covers(filter, other string) bool {
 		}
 		filter, other = restA, restB
 	}
+}
+
+// intersect returns the filter of the topics that match both, or "" if there are none.
+func intersect(filter, other string) string {
+	if !overlaps(filter, other) {
+		return ""
+	}
+	a, b := strings.Split(filter, "/"), strings.Split(other, "/")
+	for i := range min(len(a), len(b)) {
+		switch {
+		case a[i] == "#":
+			return strings.Join(append(a[:i], b[i:]...), "/")
+		case b[i] == "#":
+			return strings.Join(a, "/")
+		case a[i] == "+":
+			a[i] = b[i]
+		}
+	}
+	return strings.Join(a[:min(len(a), len(b))], "/")
 }
 
 // overlaps reports whether some topic matches both filters.

@@ -125,6 +125,9 @@ var connackCodes = map[byte]byte{
 	v5.ConnackUnsupportedProtocolVersion: v3.ErrRefusedBadProtocolVersion,
 	v5.ConnackInvalidClientID:            v3.ErrRefusedIDRejected,
 	v5.ConnackServerUnavailable:          v3.ErrRefusedServerUnavailable,
+	v5.ConnackQuotaExceeded:              v3.ErrRefusedServerUnavailable,
+	v5.ConnackBadUsernameOrPassword:      v3.ErrRefusedBadUsernameOrPassword,
+	v5.ConnackNotAuthorized:              v3.ErrRefusedNotAuthorised,
 }
 
 // as311 is nil for what MQTT 3.1.1 says by closing the connection.
