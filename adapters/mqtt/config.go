@@ -41,7 +41,8 @@ type Config struct {
 	// Default: one beyond loopback is refused unless the broker authenticates.
 	CheckExposure func(context.Context, net.Addr) error
 	// Origins are the hosts, or patterns like *.example.com, whose pages may open a
-	// WebSocket. Devices send no origin. Default: the server's own host and port.
+	// WebSocket. Devices send no origin. Default: the server's own host and port,
+	// which on loopback must be an address or localhost.
 	Origins []string
 	// Routes picks a message's LaneMQ topic: that of the first that matches, or
 	// else [DefaultTopic]. All of a broker's servers must have the same.

@@ -80,6 +80,19 @@ func TestWebSocketRules(t *testing.T) {
 	_, status = dial("https://other.example", "mqtt")
 	require.Equal(t, http.StatusForbidden, status)
 
+	// A page whose own name leads here is of the same origin.
+	for host, want := range map[string]int{
+		"rebound.example:80": http.StatusForbidden, "app.shop.example": http.StatusSwitchingProtocols,
+		"localhost:80": http.StatusSwitchingProtocols, "[::1]:80": http.StatusSwitchingProtocols,
+	} {
+		options := &websocket.DialOptions{Subprotocols: []string{"mqtt"}, Host: host, HTTPHeader: http.Header{"Origin": {"http://" + host}}}
+		ws, response, err := websocket.Dial(t.Context(), "ws://"+server.WebSocketAddr(), options) //nolint:bodyclose // Dial has
+		require.NotNil(t, response, err)
+		if require.Equal(t, want, response.StatusCode, host); err == nil {
+			require.NoError(t, ws.CloseNow())
+		}
+	}
+
 	ws, _ := dial("https://app.shop.example", "chat", "mqtt")
 	d := &device{t: t, Conn: websocket.NetConn(t.Context(), ws, websocket.MessageBinary)}
 	d.write(connect311[:3])

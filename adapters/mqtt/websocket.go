@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/coder/websocket"
@@ -38,12 +39,25 @@ func (s *Server) upgrade(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	// Without the check of its origin, any page in a browser could reach a server on that machine.
-	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{subprotocol}, OriginPatterns: s.cfg.Origins})
+	ws, err := websocket.Accept(w, distrustName(r), &websocket.AcceptOptions{Subprotocols: []string{subprotocol}, OriginPatterns: s.cfg.Origins})
 	if err != nil {
 		return // Accept has answered
 	}
 	raw := r.Context().Value(rawConnKey{}).(net.Conn)
 	s.admit(webSocket{websocket.NetConn(s.ctx, ws, websocket.MessageBinary), ws}, raw)
+}
+
+// distrustName guards against DNS rebinding. Accept trusts a page of the request's
+// own host, and any site can point its name at loopback, where no token may be needed.
+func distrustName(r *http.Request) *http.Request {
+	local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	host := (&url.URL{Host: r.Host}).Hostname()
+	if !ok || !local.IP.IsLoopback() || net.ParseIP(host) != nil || strings.EqualFold(host, "localhost") {
+		return r
+	}
+	r = r.Clone(r.Context())
+	r.Host = "a name on loopback" // which no origin can have
+	return r
 }
 
 func offersMQTT(r *http.Request) bool {
