@@ -14,6 +14,8 @@ func (s *Server) Collector() prometheus.Collector {
 		}
 		count("connects", stats.Connects, "Connections that were accepted.")
 		count("turned_away", stats.TurnedAway, "Connections that were closed at the limit on them.")
+		count("unauthenticated", stats.Unauthenticated, "Connections that were refused for their credentials.")
+		count("revoked", stats.Revoked, "Connections that were ended because their token or rights changed.")
 		count("protocol_errors", stats.ProtocolErrors, "Connections that were ended for breaking the protocol.")
 		count("published", stats.Published, "Devices' messages that were stored, or were duplicates.")
 		count("refused", stats.Refused, "Devices' messages that were not stored, or may not have been.")
@@ -23,5 +25,6 @@ func (s *Server) Collector() prometheus.Collector {
 		count("expired", stats.Expired, "Messages not sent because they had expired.")
 		count("oversized", stats.Oversized, "Messages not sent because they were too large for the device.")
 		count("sessions_ended", stats.SessionsEnded, "Sessions that passed a backlog limit.")
+		count("sessions_curtailed", stats.SessionsCurtailed, "Sessions that lost messages with a right of their user's, or with the user.")
 	})
 }
