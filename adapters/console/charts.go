@@ -37,13 +37,12 @@ func showLive(req *request) error {
 	g := page.Group
 	samples := req.history.add(subject{name, g.Name}, sample{req.now(), status.Stored, g.Confirmed, g.FailedAttempts, g.Backlog, g.Oldest})
 	page.Charts = []chart{
-		draw("Messages a second", samples, compact,
+		draw("Messages a second", samples, amounts,
 			measure{"stored", rate(func(s sample) uint64 { return s.stored })},
 			measure{"confirmed", rate(func(s sample) uint64 { return s.confirmed })},
 			measure{"failed", rate(func(s sample) uint64 { return s.failed })}),
-		draw("Backlog", samples, compact, measure{"unconfirmed", level(func(s sample) float64 { return float64(s.backlog) })}),
-		draw("Age of the oldest", samples, func(v float64) string { return roughly(time.Duration(v * float64(time.Second))) },
-			measure{"oldest", level(func(s sample) float64 { return s.oldest.Seconds() })}),
+		draw("Backlog", samples, amounts, measure{"unconfirmed", level(func(s sample) float64 { return float64(s.backlog) })}),
+		draw("Age of the oldest", samples, seconds, measure{"oldest", level(func(s sample) float64 { return s.oldest.Seconds() })}),
 	}
 	return show(req, "live", page)
 }
@@ -85,10 +84,10 @@ type line struct {
 	Stroke, Area string
 }
 
-// draw needs at least one sample. The time axis grows by the minute, up to historySpan.
-func draw(title string, samples []sample, format func(float64) string, measures ...measure) chart {
+// draw needs at least one sample. The time axis grows with them, from one minute.
+func draw(title string, samples []sample, axis scale, measures ...measure) chart {
 	end := samples[len(samples)-1].at
-	span := min(end.Sub(samples[0].at).Truncate(time.Minute)+time.Minute, historySpan)
+	span := max(end.Sub(samples[0].at), time.Minute)
 	joined := func(i int) bool { return i > 0 && samples[i].at.Sub(samples[i-1].at) <= maxGap }
 	values, highest := make([][]float64, len(measures)), 0.0
 	for m := range measures {
@@ -103,8 +102,8 @@ func draw(title string, samples []sample, format func(float64) string, measures 
 			}
 		}
 	}
-	top := roundUp(highest)
-	c := chart{Title: title, Top: format(top), Span: roughly(span), Waiting: true}
+	top := axis.top(highest)
+	c := chart{Title: title, Top: axis.format(top), Span: roughly(span), Waiting: true}
 	for m := range measures {
 		var pen pen
 		for i, v := range values[m] {
@@ -118,17 +117,36 @@ func draw(title string, samples []sample, format func(float64) string, measures 
 		pen.lift()
 		l := line{Name: measures[m].name, Latest: "–", Stroke: pen.stroke.String(), Area: pen.area.String()}
 		if latest := values[m][len(samples)-1]; !math.IsNaN(latest) {
-			l.Latest = format(latest)
+			l.Latest = axis.format(latest)
 		}
 		c.Lines, c.Waiting = append(c.Lines, l), c.Waiting && l.Stroke == ""
 	}
 	return c
 }
 
-// roundUp returns the next of 1, 2, 5, 10, 20 and so on.
+// scale finds a round value for a chart's upper edge, and words its values.
+type scale struct {
+	top    func(highest float64) float64
+	format func(float64) string
+}
+
+var (
+	amounts = scale{roundUp, compact}
+	seconds = scale{roundUpSeconds, func(v float64) string { return roughly(time.Duration(v * float64(time.Second))) }}
+)
+
+func roundUpSeconds(v float64) float64 {
+	for _, unit := range []float64{24 * 60 * 60, 60 * 60, 60} {
+		if v > unit {
+			return unit * roundUp(v/unit)
+		}
+	}
+	return roundUp(v)
+}
+
 func roundUp(v float64) float64 {
 	unit := math.Pow(10, math.Floor(math.Log10(max(v, 1))))
-	for _, step := range []float64{1, 2, 5} {
+	for _, step := range []float64{1, 1.5, 2, 3, 4, 6, 8} {
 		if v <= step*unit {
 			return step * unit
 		}

@@ -16,11 +16,18 @@ func TestALineBreaksWhereNothingIsKnown(t *testing.T) {
 		samples = append(samples, sample{at: began.Add(time.Duration(s[0]) * time.Second), stored: s[1]})
 	}
 	stored := measure{"stored", rate(func(s sample) uint64 { return s.stored })}
-	c := draw("", samples, compact, stored)
+	c := draw("", samples, amounts, stored)
 	assert.Equal(t, "M40.0,50.0 70.0,0.0M130.0,75.0 160.0,75.0M580.0,100.0 600.0,25.0", c.Lines[0].Stroke)
 	assert.Equal(t, []string{"20", "1 min", "15"}, []string{c.Top, c.Span, c.Lines[0].Latest})
 	assert.False(t, c.Waiting)
-	assert.True(t, draw("", samples[:1], compact, stored).Waiting)
+	assert.True(t, draw("", samples[:1], amounts, stored).Waiting)
+}
+
+func TestAnAxisEndsAtARoundValue(t *testing.T) {
+	for highest, want := range map[float64]string{0: "1 s", 58: "1 min", 61: "1 min 30 s", 3500: "1 h", 100_000: "1 d 12 h"} {
+		assert.Equal(t, want, seconds.format(seconds.top(highest)))
+	}
+	assert.Equal(t, "15,000", amounts.format(amounts.top(10_001)))
 }
 
 func TestHistoryIsBounded(t *testing.T) {
@@ -31,6 +38,7 @@ func TestHistoryIsBounded(t *testing.T) {
 		series = h.add(subject{topic: "watched"}, sample{at: began.Add(passed)})
 	}
 	assert.Len(t, series, 451)
+	assert.Equal(t, began.Add(2*historySpan-time.Second/2), series[450].at, "a chart agrees with the figures above it")
 	for i := range maxSeries {
 		h.add(subject{topic: fmt.Sprint(i)}, sample{at: began.Add(time.Hour)})
 	}

@@ -49,7 +49,9 @@ func explain(err error) failure {
 		return f(http.StatusBadRequest, "The broker cannot take that", "")
 	case errors.Is(err, lanemq.ErrDecided):
 		return f(http.StatusConflict, "Decided the other way", "A decision cannot be changed.")
-	case errors.Is(err, lanemq.ErrUnavailable), errors.Is(err, lanemq.ErrUnknownOutcome), errors.Is(err, lanemq.ErrFull),
+	case errors.Is(err, lanemq.ErrFull):
+		return f(http.StatusServiceUnavailable, "The broker is at a limit", "Try again once it has room.")
+	case errors.Is(err, lanemq.ErrUnavailable), errors.Is(err, lanemq.ErrUnknownOutcome),
 		errors.Is(err, lanemq.ErrClosed), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		return f(http.StatusServiceUnavailable, "The broker did not answer", "Try again in a moment. The cluster page shows its nodes and stores.")
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/lanemq/lanemq"
 )
@@ -15,6 +17,8 @@ const (
 	manyRows      = 100
 	// deadPayloadBytes is how much of each dead message is shown.
 	deadPayloadBytes = 512
+	// slowRun is how long a consumer may have a lane before that counts as blocking it.
+	slowRun = 5 * time.Second
 )
 
 func groupOf(topic string, status lanemq.TopicStatus, name string) (group, error) {
@@ -81,11 +85,18 @@ func (req *request) showSections(name string, wanted func(group) bool, fill func
 	return show(req, name, page)
 }
 
+// fillLanes asks for more than it shows, because in a busy group most are just running.
 func (req *request) fillLanes(ctx context.Context, s *section, rows int) (err error) {
-	s.LanesReport, err = req.admin.Group(s.Group.Topic, s.Group.Name).Lanes(ctx, lanemq.LanesQuery{Limit: rows})
-	s.Full = len(s.Blocked) == rows
+	s.LanesReport, err = req.admin.Group(s.Group.Topic, s.Group.Name).Lanes(ctx, lanemq.LanesQuery{Limit: 2 * manyRows})
+	s.Blocked = slices.DeleteFunc(s.Blocked, func(l lanemq.BlockedLane) bool {
+		return l.Reason == lanemq.BlockedHolder && req.now().Sub(l.Since) < slowRun
+	})
+	s.Full = len(s.Blocked) > rows
+	s.Blocked, s.ByBacklog, s.ByRate = first(s.Blocked, rows), first(s.ByBacklog, rows), first(s.ByRate, rows)
 	return err
 }
+
+func first[T any](all []T, n int) []T { return all[:min(len(all), n)] }
 
 func showLanes(req *request) error {
 	return req.showSections("lanes", func(g group) bool { return g.Backlog > 0 }, func(ctx context.Context, s *section, rows int) (bool, error) {
@@ -143,8 +154,7 @@ func showGroup(req *request) error {
 		if err != nil {
 			return err
 		}
-		shown := min(len(keys), manyRows)
-		page.PausedKeys, page.MorePaused = keys[:shown], len(keys)-shown
+		page.PausedKeys, page.MorePaused = first(keys, manyRows), max(len(keys)-manyRows, 0)
 	}
 	return show(req, "group", page)
 }

@@ -115,6 +115,7 @@ func (s *site) prepare(messages ...lanemq.Message) string {
 }
 
 func (s *site) consume(cfg lanemq.ConsumerConfig, handler lanemq.Handler) *lanemq.Consumer {
+	cfg.Lease = time.Minute // so that a busy machine costs no attempt
 	consumer, err := s.root.Consume(s.t.Context(), cfg, handler)
 	require.NoError(s.t, err)
 	return consumer

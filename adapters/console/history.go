@@ -36,8 +36,8 @@ type sample struct {
 	oldest                    time.Duration
 }
 
-// add returns the subject's history. It drops a sample that comes soon after
-// another viewer's, which bounds a series however many people watch.
+// add returns the subject's history, which ends with s. It does not keep a sample
+// that comes soon after another, which bounds a series however many people watch.
 func (h *history) add(of subject, s sample) []sample {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -50,7 +50,7 @@ func (h *history) add(of subject, s sample) []sample {
 		series = append(series, s)
 		h.series[of] = series
 	}
-	return slices.Clone(series)
+	return append(slices.Clone(series[:len(series)-1]), s)
 }
 
 func (h *history) makeRoom() {

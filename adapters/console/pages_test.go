@@ -54,6 +54,7 @@ func TestPagesTellWhyAMessageWaits(t *testing.T) {
 		return errors.New("mailbox full")
 	})
 	v := s.visitor()
+	s.skew.Store(int64(slowRun))
 	s.eventually("a retry, a holder and doubt", func() bool {
 		text := v.open("/lanes").text()
 		return strings.Contains(text, "The next is in") && strings.Contains(text, "In consumer pod-1") && strings.Contains(v.open("/halves").text(), "in doubt")
@@ -65,12 +66,14 @@ func TestPagesTellWhyAMessageWaits(t *testing.T) {
 		"/lanes":                             {"mailbox full", "a half from producer group shop", "It has no sub-key", "Behind the message at 0:2"},
 		"/keys?topic=orders&group=shipping":  {"seller-7 4"},
 		"/dead":                              {"seller-7 / 536365", "card declined", `{"total":139.12}`},
-		"/halves":                            {transaction, "from shop", "no checker has been asked"},
+		"/halves":                            {transaction, "from shop", "no checker"},
 		"/search?q=paid-536365":              {"billing dead", "shipping held", "billing attempt 1 failed card declined"},
 		"/search?q=the-half":                 {"No group gets it until", "prepared by producer group shop"},
 		"/search?q=behind":                   {"It waits for seller-7 / 536365", "card declined"},
-		"/search?q=later":                    {"It falls due in 5"},
+		"/search?q=later":                    {"It falls due in"},
 	})
+	s.skew.Store(int64(-time.Hour))
+	assert.NotContains(t, v.open("/lanes").text(), "In consumer pod-1", "a run that has just begun blocks nothing")
 }
 
 func TestButtonsActOnWhatIsBesideThem(t *testing.T) {
@@ -183,6 +186,19 @@ func TestLongListsSayWhatTheyLeaveOut(t *testing.T) {
 		"/": {"covers 100 of 101 topics. Next topics"}, "/?after=t098": {"covers 1 of 101", "t099"},
 		"/dead?match=ORD": {"These are the first 10", "The start of 1,024 bytes"}, "/search?q=hot&topic=orders": {"Search further back"},
 	})
+}
+
+func TestAPageAdmitsToWhatCouldNotBeAsked(t *testing.T) {
+	parsed, err := parseViews()
+	require.NoError(t, err)
+	var unsearched []lanemq.Unsearched
+	for i, err := range []error{lanemq.ErrNotFound, lanemq.ErrUnavailable, lanemq.ErrDenied, lanemq.ErrCorrupt} {
+		unsearched = append(unsearched, lanemq.Unsearched{Partition: lanemq.Partition{Topic: "orders", Index: i}, Err: err})
+	}
+	var page strings.Builder
+	require.NoError(t, parsed.pages["search"].ExecuteTemplate(&page, "content", searchPage{Term: "7", Gaps: gapsOf(unsearched)}))
+	assert.Contains(t, answer{body: page.String()}.text(),
+		"no right to see. This is incomplete: 2 parts of the broker could not be asked. topic orders, partition 1: unavailable")
 }
 
 func TestBadRequestsAndAnAbsentBrokerGetAClearPage(t *testing.T) {

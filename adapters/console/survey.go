@@ -43,7 +43,7 @@ func newTopic(name string, status lanemq.TopicStatus) topic {
 		t.Listed, t.Sum = append(t.Listed, g), plus(t.Sum, g.GroupStatus)
 	}
 	slices.SortStableFunc(t.Listed, byUrgency)
-	t.Listed, t.Groups = slices.Clone(t.Listed[:min(len(t.Listed), maxGroups)]), nil
+	t.Listed, t.Groups = slices.Clone(first(t.Listed, maxGroups)), nil
 	return t
 }
 
@@ -98,6 +98,14 @@ type survey struct {
 
 // Partial means that other pages have more topics.
 func (s survey) Partial() bool { return len(s.Topics) < s.Total }
+
+// Unlisted counts the groups that maxGroups has left out.
+func (s survey) Unlisted() (n int) {
+	for _, t := range s.Topics {
+		n += t.GroupCount - len(t.Listed)
+	}
+	return n
+}
 
 func (req *request) survey() (survey, error) {
 	s := survey{Path: req.r.URL.Path, Topic: req.query.Get("topic"), Group: req.query.Get("group"), Match: req.query.Get("match")}

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"html"
+	"io"
 	"net/http"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,4 +27,18 @@ func TestTheConsoleIsServedAtItsAddressAndItsOrigins(t *testing.T) {
 	eventually(t, func() bool { return status(front, "mq.example") == http.StatusOK })
 	require.Equal(t, http.StatusForbidden, status(node, "mq.example"))
 	execute(t, "", "serve", "--http-origin", "mq.example").fails(t, "--http-origin", "a scheme and a host")
+}
+
+func TestTheCommandOnTheEmptyConsoleWorks(t *testing.T) {
+	node := startServer(t, "--data", t.TempDir())
+	var found []string
+	eventually(t, func() bool {
+		response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + node.http)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		page, _ := io.ReadAll(response.Body)
+		found = regexp.MustCompile(`<code>echo '(.*)' \| lanemq (.*)</code>`).FindStringSubmatch(html.UnescapeString(string(page)))
+		return found != nil
+	})
+	execute(t, found[1], append(strings.Fields(found[2]), "--addr", node.addr)...).succeeds(t)
 }
