@@ -124,6 +124,15 @@ func TestApplyNeverGivesATopicWhatTheFileExemptsItFrom(t *testing.T) {
 	require.Equal(t, "own", o.group().Filter.KeyPattern)
 }
 
+func TestApplyMakesChangesThatFitOnlyTogether(t *testing.T) {
+	o := newOperator(t)
+	o.apply("domains: {default: {mode: priority, groups: {a: }}}\ntopics: {t: }").succeeds(t)
+	o.apply("domains: {default: {mode: fan-out}}\ntopics: {t: {groups: {b: }}}").succeeds(t)
+	require.Len(t, o.topicInfo("t").Effective.Groups, 2)
+	o.apply("domains: {default: {mode: priority}}\ntopics: {t: {groups: {b: inherit}}}").succeeds(t)
+	require.Equal(t, lanemq.Priority, o.topicInfo("t").Effective.Mode)
+}
+
 func TestAFileThatTheBrokerWouldRefuseChangesNothing(t *testing.T) {
 	o := newOperator(t)
 	o.prints("apply -f", shopFile)

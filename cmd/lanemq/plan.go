@@ -154,9 +154,13 @@ func (p *plan) changes() []change {
 // reach, even for a moment, a topic that the same file exempts from it. So values
 // are set from the topics up, and then those that become inherited are dropped
 // from the domains down.
+//
+// The broker refuses a mode or groups that do not fit those of the other levels as
+// they are at that moment. They then wait for a later pass, and only the last must succeed.
 func (p *plan) carryOut(ctx context.Context) error {
-	now := map[*step]lanemq.Settings{}
-	write := func(s *step, settings lanemq.Settings) (err error) {
+	const passes = 3
+	now, pass := map[*step]lanemq.Settings{}, 0
+	put := func(s *step, settings lanemq.Settings) (err error) {
 		switch {
 		case s.create != nil:
 			err = p.admin.CreateTopic(ctx, s.name, lanemq.TopicConfig{Partitions: s.create.Partitions, Spread: s.create.Spread, Settings: settings})
@@ -165,6 +169,14 @@ func (p *plan) carryOut(ctx context.Context) error {
 			err = p.admin.ConfigureTopic(ctx, s.name, settings)
 		default:
 			err = p.admin.ConfigureDomain(ctx, s.name, settings)
+		}
+		return err
+	}
+	write := func(s *step, settings lanemq.Settings) error {
+		err := put(s, settings)
+		if pass < passes && errors.Is(err, lanemq.ErrInvalid) {
+			settings.Mode, settings.Groups = now[s].Mode, now[s].Groups
+			err = put(s, settings)
 		}
 		if now[s] = settings; err != nil {
 			return s.place.errorf("%s %s: %w", s.kind, s.name, err)
@@ -184,9 +196,14 @@ func (p *plan) carryOut(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, s := range p.steps {
-		if err := write(s, s.after); err != nil {
-			return err
+	for pass = 1; pass <= passes; pass++ {
+		for _, s := range p.steps {
+			if s.create != nil && pass < passes {
+				continue // until all that it inherits is in place
+			}
+			if err := write(s, s.after); err != nil {
+				return err
+			}
 		}
 	}
 	for _, r := range p.routes {

@@ -120,7 +120,7 @@ func (p *plan) checkTopics(ctx context.Context) error {
 }
 
 // checkGroups refuses a declaration or a mode that the topic could not follow.
-// The broker would store it, and only log that it cannot.
+// The broker would refuse it too, but only after the changes before it were made.
 func (p *plan) checkGroups(ctx context.Context, t *topicPlan) error {
 	levels, err := p.levels(ctx, t)
 	if err != nil {

@@ -41,6 +41,14 @@ func (r Route) Filter() *wire.Filter {
 // Entry is the swap that stores r over the version that it was read at.
 func (r Routes) Entry() Entry { return Entry{Key: routesKey, Version: r.Version, Value: encode(r)} }
 
+// Touching returns a route from or to a topic, if there is one.
+func (r Routes) Touching(topic string) (Route, bool) {
+	if i := slices.IndexFunc(r.All, func(route Route) bool { return route.From == topic || route.To == topic }); i >= 0 {
+		return r.All[i], true
+	}
+	return Route{}, false
+}
+
 // Path returns the topics along some routes from one to another, both included, or nil.
 func (r Routes) Path(from, to string) []string {
 	before := map[string]string{from: ""}

@@ -36,8 +36,8 @@ func (s *Settings) UnmarshalJSON(data []byte) error {
 	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, s.Settings)
 }
 
-// inherit returns new settings, in which each of the layers overrides those before it.
-func inherit(layers ...*wire.Settings) *wire.Settings {
+// Inherit returns new settings, in which each of the layers overrides those before it.
+func Inherit(layers ...*wire.Settings) *wire.Settings {
 	merged := &wire.Settings{}
 	for _, layer := range layers {
 		merged.Groups = slices.DeleteFunc(merged.Groups, func(inherited *wire.DeclaredGroup) bool {
@@ -109,11 +109,22 @@ func (c *Catalog) Domains() []string {
 
 // DomainSettings returns those that hold in a domain or tier.
 func (c *Catalog) DomainSettings(defaults *wire.Settings, name string) *wire.Settings {
+	return c.DomainSettingsWith(defaults, name, Domain{})
+}
+
+// DomainSettingsWith returns those that would hold if an entry were stored.
+func (c *Catalog) DomainSettingsWith(defaults *wire.Settings, name string, changed Domain) *wire.Settings {
+	own := func(name string) *wire.Settings {
+		if name == changed.Name {
+			return changed.Settings.Settings
+		}
+		return c.Domain(name).Settings.Settings
+	}
 	parent, _, _ := strings.Cut(name, "~")
-	return inherit(defaults, c.Domain(parent).Settings.Settings, c.Domain(name).Settings.Settings)
+	return Inherit(defaults, own(parent), own(name))
 }
 
 // TopicSettings returns those that hold for a topic.
 func (c *Catalog) TopicSettings(defaults *wire.Settings, t Topic) *wire.Settings {
-	return inherit(c.DomainSettings(defaults, wire.DomainOf(t.Name)), t.Settings.Settings)
+	return Inherit(c.DomainSettings(defaults, wire.DomainOf(t.Name)), t.Settings.Settings)
 }

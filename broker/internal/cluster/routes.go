@@ -62,8 +62,10 @@ func (c *Cluster) admitRoute(ctx context.Context, routes catalog.Routes, route c
 	}
 	if cycle := routes.Path(route.To, route.From); cycle != nil {
 		cycle = append(cycle, route.To)
-		for i := range cycle {
-			cycle[i] = wire.ShortTopic(cycle[i])
+		for i, topic := range cycle {
+			if cycle[i] = wire.ShortTopic(topic); !auth.CallerOf(ctx).HasSome(auth.Any, topic) {
+				cycle[i] = "another's topic"
+			}
 		}
 		return wire.Errorf(wire.Code_CODE_INVALID, "route %s would close a cycle: %s", route.Name, strings.Join(cycle, " to "))
 	}
@@ -87,8 +89,9 @@ func (c *Cluster) DeleteRoute(ctx context.Context, name string) error {
 		if !exists {
 			return nil, nil
 		}
-		if refusal := auth.CallerOf(ctx).AuthorizeRoute(&wire.Route{From: routes.All[i].From, To: routes.All[i].To}); refusal != nil {
-			return nil, refusal
+		// The check's own words would name the topics.
+		if caller := auth.CallerOf(ctx); caller.AuthorizeRoute(&wire.Route{From: routes.All[i].From, To: routes.All[i].To}) != nil {
+			return nil, wire.Errorf(wire.Code_CODE_DENIED, "user %s may not administer both topics of route %s", caller.GetName(), name)
 		}
 		routes.All = slices.Delete(slices.Clone(routes.All), i, i+1)
 		return new(routes.Entry()), nil
@@ -117,10 +120,8 @@ func (c *Cluster) OwnRoutes() (own []catalog.Route, changed <-chan struct{}) {
 }
 
 func (c *Cluster) checkUnrouted(topic string) error {
-	for _, route := range c.catalog.Routes().All {
-		if route.From == topic || route.To == topic {
-			return wire.Errorf(wire.Code_CODE_INVALID, "topic %s is in route %s; delete that first", wire.ShortTopic(topic), route.Name)
-		}
+	if route, ok := c.catalog.Routes().Touching(topic); ok {
+		return wire.Errorf(wire.Code_CODE_INVALID, "topic %s is in route %s; delete that first", wire.ShortTopic(topic), route.Name)
 	}
 	return nil
 }

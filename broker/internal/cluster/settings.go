@@ -61,7 +61,7 @@ func checkSettings(s *wire.Settings, ofTopic bool) (catalog.Settings, error) {
 }
 
 // ConfigureTopic replaces the settings of a topic that exists.
-func (c *Cluster) ConfigureTopic(ctx context.Context, name string, asked *wire.Settings) error {
+func (c *Cluster) ConfigureTopic(ctx context.Context, name string, asked *wire.Settings, inspect Inspector) error {
 	settings, err := checkSettings(asked, true)
 	if err == nil {
 		err = c.Refresh(ctx)
@@ -73,15 +73,16 @@ func (c *Cluster) ConfigureTopic(ctx context.Context, name string, asked *wire.S
 		if !t.Exists() {
 			return false, errNoTopic(name)
 		}
-		changed := !t.Settings.Equal(settings)
+		old := *t
 		t.Settings = settings
-		return changed, nil
+		change := topicChange{*t, c.catalog.TopicSettings(c.cfg.Defaults, old), c.catalog.TopicSettings(c.cfg.Defaults, *t)}
+		return !old.Settings.Equal(settings), c.checkChanges(ctx, []topicChange{change}, inspect)
 	})
 	return err
 }
 
 // ConfigureDomain replaces the settings of a domain or tier.
-func (c *Cluster) ConfigureDomain(ctx context.Context, name string, asked *wire.Settings) error {
+func (c *Cluster) ConfigureDomain(ctx context.Context, name string, asked *wire.Settings, inspect Inspector) error {
 	settings, err := checkSettings(asked, false)
 	if err != nil {
 		return err
@@ -98,6 +99,9 @@ func (c *Cluster) ConfigureDomain(ctx context.Context, name string, asked *wire.
 			return nil, wire.Errorf(wire.Code_CODE_FULL, "the broker has its limit of %d configured domains", maxDomains)
 		}
 		d.Settings = settings
+		if err := c.checkDomainChange(ctx, d, inspect); err != nil {
+			return nil, err
+		}
 		return new(d.Entry()), nil
 	})
 }

@@ -109,6 +109,11 @@ func (c *Cluster) CreateTopic(ctx context.Context, name string, routing wire.Rou
 	if err := c.Refresh(ctx); err != nil {
 		return err
 	}
+	if t := (catalog.Topic{Name: name, Spread: routing.Spread, Settings: settings}); !c.catalog.Topic(name).Exists() {
+		if refusal := c.conflict(t, c.catalog.TopicSettings(c.cfg.Defaults, t)); refusal != nil {
+			return refusal
+		}
+	}
 	t, err := c.ensure(ctx, name, routing, settings)
 	switch name := wire.ShortTopic(name); {
 	case err != nil:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lanemq/lanemq/broker/internal/auth"
+	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -39,19 +40,25 @@ func (m *member) announce(ctx context.Context, err error) error {
 	return nil
 }
 
+// inspect is a [cluster.Inspector]. It asks as the node, since a domain's settings reach its tiers too.
+func (m *member) inspect(ctx context.Context, t catalog.Topic) []*wire.PartitionStatus {
+	statuses, _ := m.statuses(wire.Credentials{Token: m.cfg.RootToken}.Attach(ctx), t) // one that has failed is nil
+	return statuses
+}
+
 func (m *member) ConfigureTopic(ctx context.Context, request *wire.ConfigureTopicRequest) (*wire.ConfigureTopicResponse, error) {
 	name, refusal := wire.FullTopic(request.GetTopic())
 	if refusal != nil {
 		return nil, refusal
 	}
-	return reply(&wire.ConfigureTopicResponse{}, m.announce(ctx, m.cluster.ConfigureTopic(ctx, name, request.GetSettings())))
+	return reply(&wire.ConfigureTopicResponse{}, m.announce(ctx, m.cluster.ConfigureTopic(ctx, name, request.GetSettings(), m.inspect)))
 }
 
 func (m *member) ConfigureDomain(ctx context.Context, request *wire.ConfigureDomainRequest) (*wire.ConfigureDomainResponse, error) {
 	if refusal := wire.CheckDomain(request.GetDomain()); refusal != nil {
 		return nil, refusal
 	}
-	return reply(&wire.ConfigureDomainResponse{}, m.announce(ctx, m.cluster.ConfigureDomain(ctx, request.GetDomain(), request.GetSettings())))
+	return reply(&wire.ConfigureDomainResponse{}, m.announce(ctx, m.cluster.ConfigureDomain(ctx, request.GetDomain(), request.GetSettings(), m.inspect)))
 }
 
 func (m *member) DescribeDomain(ctx context.Context, request *wire.DescribeDomainRequest) (*wire.DescribeDomainResponse, error) {
