@@ -25,6 +25,7 @@ type ConsumerConfig struct {
 	// joins the group in each topic that matches. One that is made later is read from
 	// its first message, whatever Start says, and one that is deleted is left. A topic
 	// that refuses the consumer is an error at the start, and later is logged and asked again.
+	// Topics that the user may not consume are left out, and a revoked token ends the consumer.
 	Topic string
 	// Group names the consumers that share the topic's messages. Each group gets
 	// every message. The first consumer makes it, with the settings below.

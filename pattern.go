@@ -63,7 +63,8 @@ func (m matches) partitions() (n int) {
 	return n
 }
 
-// MatchingTopics names the topics that a pattern matches now, in order. See [IsPattern].
+// MatchingTopics names the topics that a pattern matches now and that the user may
+// consume, in order. See [IsPattern].
 func (a *Admin) MatchingTopics(ctx context.Context, pattern string) ([]string, error) {
 	pattern, err := topicOrPattern(pattern)
 	if err != nil {

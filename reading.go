@@ -24,7 +24,9 @@ const (
 // reading keeps a stream to each partition that a [Consumer] or a [Subscription] reads.
 //
 // The start is over once every partition has been tried, and one has accepted.
-// Until then any refusal ends the reading, and for a single topic it always does.
+// Until then any refusal ends the reading, but for a pattern's topic that has been
+// deleted. Later one still does for a single topic, and for a pattern only a token
+// that is revoked or a subscriber that is too slow does.
 // So does a token that is no longer known.
 //
 // A pattern's topics are added as the broker lists them. One is given up only
