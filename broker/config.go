@@ -142,7 +142,7 @@ func (cfg Config) checked() (Config, error) {
 	cfg.MaxBacklog = cmp.Or(cfg.MaxBacklog, 10_000_000)
 	cfg.LaneBytes = cmp.Or(cfg.LaneBytes, 1<<30)
 	cfg.InFlightBytes = cmp.Or(cfg.InFlightBytes, 128<<20)
-	cfg.MinFreeBytes = cmp.Or(cfg.MinFreeBytes, 256<<20)
+	cfg.MinFreeBytes = cmp.Or(cfg.MinFreeBytes, defaultMinFreeBytes)
 	cfg.MaxConnections = min(cmp.Or(cfg.MaxConnections, 10_000), math.MaxInt32/2)
 	cfg.CacheBytes = cmp.Or(cfg.CacheBytes, 64<<20)
 	cfg.CheckAfter = cmp.Or(cfg.CheckAfter, 5*time.Second)

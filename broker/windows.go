@@ -11,6 +11,7 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/window"
 	"github.com/lanemq/lanemq/broker/internal/window/postgres"
 	"github.com/lanemq/lanemq/broker/internal/window/redis"
+	"github.com/lanemq/lanemq/internal/diagnosis"
 )
 
 const (
@@ -24,17 +25,27 @@ const (
 // "host:6379,password=x", as an unknown setting for a server on this machine.
 var postgresForm = regexp.MustCompile(`^(postgres(ql)?://|\s*[a-z_]+\s*=)`)
 
-// openWindow opens Config.Dedup's store. One that is down stops only the
-// messages that need it, so the node starts without.
-func openWindow(ctx context.Context, cfg Config) (opened window.Store, err error) {
+// sharedWindow is a store that Config.Dedup can name.
+type sharedWindow interface {
+	window.Store
+	Name() string
+	Examine(context.Context, *diagnosis.Report)
+}
+
+func newWindow(cfg Config) (sharedWindow, error) {
 	switch {
 	case strings.HasPrefix(cfg.Dedup, "redis"):
-		opened, err = redis.New(cfg.Dedup, cfg.Logger)
+		return redis.New(cfg.Dedup, cfg.Logger)
 	case postgresForm.MatchString(cfg.Dedup):
-		opened, err = postgres.New(cfg.Dedup, cfg.Schema, cfg.Logger)
-	default:
-		err = errors.New("it must be a Redis or PostgreSQL URL, such as redis://HOST:6379")
+		return postgres.New(cfg.Dedup, cfg.Schema, cfg.Logger)
 	}
+	return nil, errors.New("it must be a Redis or PostgreSQL URL, such as redis://HOST:6379")
+}
+
+// openWindow opens Config.Dedup's store. One that is down stops only the
+// messages that need it, so the node starts without.
+func openWindow(ctx context.Context, cfg Config) (window.Store, error) {
+	opened, err := newWindow(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("Config.Dedup: %w", err)
 	}

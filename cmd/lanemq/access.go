@@ -112,27 +112,24 @@ func (f *credentialFlags) newClient(cfg lanemq.Config) (_ *lanemq.Client, err er
 	return lanemq.NewClient(cfg)
 }
 
-// advise adds what to do, if err may be for want of credentials.
-func (f *credentialFlags) advise(err error) error {
+// advice says what to do, if err may be for want of credentials.
+func (f *credentialFlags) advice(err error) string {
 	says := func(text string) bool {
 		return errors.Is(err, lanemq.ErrUnavailable) && strings.Contains(err.Error(), text)
 	}
-	var advice string
 	switch {
 	case errors.Is(err, lanemq.ErrUnauthenticated):
-		advice = "give a valid one in LANEMQ_TOKEN or with --token-file"
+		return "give a valid one in LANEMQ_TOKEN or with --token-file"
 	case errors.Is(err, lanemq.ErrDenied):
-		advice = "lanemq whoami shows your rights, and an administrator adds to them with lanemq user grant"
+		return "lanemq whoami shows your rights, and an administrator adds to them with lanemq user grant"
 	case says("unknown authority"):
-		advice = "give the broker's authority with --tls-ca"
+		return "give the broker's authority with --tls-ca"
 	case says("does not look like a TLS handshake"):
-		advice = "the broker has no TLS, so leave out --tls and the --tls- flags"
+		return "the broker has no TLS, so leave out --tls and the --tls- flags"
 	case !f.wantsTLS() && says("server preface"):
-		advice = "if the broker has TLS, give --tls or --tls-ca"
+		return "if the broker has TLS, give --tls or --tls-ca"
 	case f.wantsTLS() && f.files.Cert == "" && says(""):
-		advice = "if the broker has mutual TLS, give --tls-cert and --tls-key"
-	default:
-		return err
+		return "if the broker has mutual TLS, give --tls-cert and --tls-key"
 	}
-	return fmt.Errorf("%w; %s", err, advice)
+	return ""
 }

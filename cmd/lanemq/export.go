@@ -36,7 +36,7 @@ func (f *storageFlags) storage(cmd *cobra.Command) (broker.Storage, error) {
 	s := broker.Storage{Dir: f.dir, Stores: f.stores, Schema: f.schema, Logger: newLogger(cmd.ErrOrStderr())}
 	switch {
 	case f.dir != "" && len(f.stores) > 0:
-		return s, errors.New("--data and --store cannot be used together, as flags or as LANEMQ_ variables")
+		return s, errors.New("--data and --store cannot be used together, as flags, as LANEMQ_ variables or in --config")
 	case f.dir == "" && len(f.stores) == 0:
 		return s, errors.New("name the broker's data with --data DIR or --store URL")
 	case isURL(f.dir):
@@ -97,7 +97,7 @@ func (f *exportFlags) export(cmd *cobra.Command, w io.Writer) (broker.ExportSumm
 		return f.fromBroker(cmd.Context(), w)
 	}
 	if flags.Changed("addr") {
-		return broker.ExportSummary{}, errors.New("--addr cannot be used together with --data or --store, as flags or as LANEMQ_ variables")
+		return broker.ExportSummary{}, errors.New("--addr cannot be used together with --data or --store, as flags, as LANEMQ_ variables or in --config")
 	}
 	from, err := f.storage(cmd)
 	if err != nil {

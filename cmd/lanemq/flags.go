@@ -30,8 +30,8 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// Annotations on a flag that must not come from its variable, which may have
-// been set for another command.
+// Annotations on a flag that must not come from its variable or the config file,
+// which may have been set for another command.
 const (
 	variableIgnored = "variable-ignored"
 	variableRefused = "variable-refused"
@@ -60,14 +60,22 @@ func annotate(flag *pflag.Flag, name string) {
 	flag.Annotations[name] = nil
 }
 
+func annotated(flag *pflag.Flag, name string) bool {
+	_, ok := flag.Annotations[name]
+	return ok
+}
+
+// variableSetter is a flag's value that reads its variable in a way of its own.
+type variableSetter interface{ setAll(string) error }
+
 func setFromVariable(flags *pflag.FlagSet, flag *pflag.Flag, value string) error {
-	if _, ignored := flag.Annotations[variableIgnored]; ignored {
+	if annotated(flag, variableIgnored) {
 		return nil
 	}
-	if _, refused := flag.Annotations[variableRefused]; refused {
+	if annotated(flag, variableRefused) {
 		return fmt.Errorf("this command takes --%s only from the command line; give the flag, or unset the variable", flag.Name)
 	}
-	if list, ok := flag.Value.(interface{ setAll(string) error }); ok {
+	if list, ok := flag.Value.(variableSetter); ok {
 		flag.Changed = true
 		return list.setAll(value)
 	}
@@ -90,9 +98,30 @@ type clientFlags struct {
 }
 
 func (f *clientFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.addrs, "addr", lanemq.DefaultAddr, "the broker's `HOST:PORT`, or several with commas between them")
+	f.addrs = lanemq.DefaultAddr
+	flags.Var(addrFlag{f}, "addr", "the broker's `HOST:PORT`, or several with commas between them")
 	flags.Var(newPeriod(&f.timeout, 30*time.Second), "timeout", "how long to wait for a broker that does not answer")
 	f.credentials.register(flags)
+}
+
+// addrFlag is --addr, by which [clientFlagsOf] finds the rest.
+type addrFlag struct{ of *clientFlags }
+
+func (a addrFlag) Type() string   { return "string" }
+func (a addrFlag) String() string { return a.of.addrs }
+
+func (a addrFlag) Set(text string) error {
+	a.of.addrs = text
+	return nil
+}
+
+// clientFlagsOf is nil for a command that has none.
+func clientFlagsOf(cmd *cobra.Command) *clientFlags {
+	if flag := cmd.Flag("addr"); flag != nil {
+		addr, _ := flag.Value.(addrFlag)
+		return addr.of
+	}
+	return nil
 }
 
 func (f *clientFlags) newClient() (*lanemq.Client, error) {
@@ -125,7 +154,36 @@ func (f *clientFlags) explain(err error) error {
 	if errors.Is(err, lanemq.ErrUnavailable) || errors.Is(err, lanemq.ErrUnknownOutcome) {
 		err = fmt.Errorf("no answer from the broker at %s within %v: %w", f.addrs, f.timeout, err)
 	}
-	return f.credentials.advise(err)
+	return f.advise(err)
+}
+
+func (f *clientFlags) advise(err error) error {
+	if advice := f.advice(err); advice != "" {
+		return fmt.Errorf("%w; %s", err, advice)
+	}
+	return err
+}
+
+// advice says what to do about err, or is empty.
+func (f *clientFlags) advice(err error) string {
+	says := func(text string) bool {
+		return errors.Is(err, lanemq.ErrUnavailable) && strings.Contains(err.Error(), text)
+	}
+	switch {
+	case says("connection refused"):
+		return "start a broker with lanemq serve, or name yours with --addr or LANEMQ_ADDR"
+	case says("no such host"):
+		return "check the name in --addr or LANEMQ_ADDR"
+	case says("certificate has expired or is not yet valid"):
+		return "renew the broker's certificate, or correct this machine's clock"
+	case says("certificate is valid for"), says("cannot validate certificate for"), says("not valid for any names"):
+		return "give --addr a name that is in the broker's certificate"
+	case lanemq.RetryDelay(err) > 0:
+		return "send more slowly or try again in a moment; an administrator can raise a domain's or a user's rate limit"
+	case errors.Is(err, lanemq.ErrFull):
+		return "lanemq topic show has the limits and backlogs; let consumers catch up, or raise the limit"
+	}
+	return f.credentials.advice(err)
 }
 
 // The flag types below refuse zero, which a config struct would silently take

@@ -25,25 +25,7 @@ func main() {
 
 // run returns the exit status. The end of ctx asks for a graceful stop.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := &cobra.Command{
-		Use:   "lanemq",
-		Short: "A message broker whose messages are transactional and ordered by key",
-		Long: "LaneMQ is a message broker whose messages are transactional and ordered by key.\n\n" +
-			"A flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD. Settings, routes and\n" +
-			"changes to a running group are taken only from the command line.",
-		SilenceUsage:      true,
-		SilenceErrors:     true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
-	}
-	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
-		traceCommand(), halvesCommand(), lanesCommand(), groupCommand(), deadCommand(),
-		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
-		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
-	root.AddCommand(exportCommand(), importCommand(), markRestoredCommand())
-	root.AddCommand(userCommand(), whoamiCommand())
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
-	})
+	root := rootCommand()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -53,6 +35,37 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 1
 	}
 	return 0
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "lanemq",
+		Short: "A message broker whose messages are transactional and ordered by key",
+		Long: "LaneMQ is a message broker whose messages are transactional and ordered by key.\n\n" +
+			"A flag can also be set in the environment: --key-field is LANEMQ_KEY_FIELD, or in a --config file.\n" +
+			"Settings, routes and changes to a running group are taken only from the command line.",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Name() == cobra.ShellCompRequestCmd {
+				return nil // Its flags are those of the line that it completes.
+			}
+			return fillFlags(cmd)
+		},
+	}
+	root.AddCommand(serveCommand(), readyCommand(), publishCommand(), consumeCommand(),
+		traceCommand(), halvesCommand(), lanesCommand(), groupCommand(), deadCommand(),
+		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
+		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
+	root.AddCommand(exportCommand(), importCommand(), markRestoredCommand())
+	root.AddCommand(userCommand(), whoamiCommand(), doctorCommand())
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.PersistentFlags().String("config", "", "a YAML `FILE` with flags by name; a flag or a variable wins over it")
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	addCompletions(root)
+	return root
 }
 
 // errorLine puts err on one line that names the program once.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -18,7 +19,12 @@ import (
 // patience bounds a wait for something that must happen, on a loaded machine.
 const patience = time.Minute
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+	}
+	testenv.Main(m)
+}
 
 // output is a buffer that a test reads while a command writes.
 type output struct {

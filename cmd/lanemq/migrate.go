@@ -88,18 +88,20 @@ func (f *migrateFlags) run(ctx context.Context, stdout io.Writer) error {
 		return err
 	}
 	defer db.close()
-	var m migrator
-	dialect := sqldb.Postgres
-	if db.pool != nil {
-		m, err = sqldb.OpenPgx(ctx, db.pool, f.db.schema)
-	} else {
-		dialect = sqldb.SQLite
-		m, err = sqldb.OpenSQL(ctx, db.sqlite, f.db.schema)
-	}
+	m, dialect, err := db.migrator(ctx, f.db.schema)
 	if err != nil {
 		return err
 	}
-	return f.migrate(ctx, m, string(dialect), stdout)
+	return f.migrate(ctx, m, dialect, stdout)
+}
+
+func (d database) migrator(ctx context.Context, schema string) (m migrator, dialect string, err error) {
+	if d.pool != nil {
+		m, err = sqldb.OpenPgx(ctx, d.pool, schema)
+		return m, string(sqldb.Postgres), err
+	}
+	m, err = sqldb.OpenSQL(ctx, d.sqlite, schema)
+	return m, string(sqldb.SQLite), err
 }
 
 // migrate has no database if it only prints.

@@ -90,7 +90,7 @@ func publish(ctx context.Context, broker clientFlags, format lineFormat, stdin i
 	if p.timedOut {
 		err = broker.explain(err)
 	} else {
-		err = broker.credentials.advise(err)
+		err = broker.advise(err)
 	}
 	if err != nil {
 		return fmt.Errorf("%w; %v", err, p.tally)

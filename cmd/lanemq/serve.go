@@ -130,7 +130,7 @@ func checkMix(flags *pflag.FlagSet) error {
 		return slices.DeleteFunc(names, func(name string) bool { return !flags.Changed(name) })
 	}
 	if kinds := given("data", "store", "proxy"); len(kinds) > 1 {
-		return fmt.Errorf("--%s cannot be used together, as flags or as LANEMQ_ variables: "+
+		return fmt.Errorf("--%s cannot be used together, as flags, as LANEMQ_ variables or in --config: "+
 			"a node has a folder, is in a cluster, or is a proxy", strings.Join(kinds, " and --"))
 	}
 	if idle := given("advertise", "store-schema", "node-lease"); len(idle) > 0 && !flags.Changed("store") {

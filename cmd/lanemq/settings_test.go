@@ -21,11 +21,13 @@ func TestSetCoversEverySettingAndChangesOnlyThoseGiven(t *testing.T) {
 	o := newOperator(t)
 	o.prints("domain set shop --mode priority --consistency eventual --ttl 90m --retention 2d --retention-bytes 1GiB --dedup-window 10s " +
 		"--topic-quota-messages 5 --topic-quota-bytes none --domain-quota-messages 7 --domain-quota-bytes 3KiB --auto-create false --transient true " +
+		"--domain-rate-messages 900 --domain-rate-bytes 2MiB --max-topics 11 --max-groups 12 --max-undecided 13 " +
 		"--declare g --start latest --skip-retained --strict --key-pattern a* --mqtt-filter +/b --filter true --max-attempts 3")
 	want := lanemq.Settings{
 		Mode: lanemq.Priority, Consistency: lanemq.Eventual, TTL: 90 * time.Minute, Retention: 48 * time.Hour, RetentionBytes: 1 << 30,
 		DedupWindow: 10 * time.Second, TopicQuota: lanemq.Quota{Messages: 5, Bytes: lanemq.NoLimit}, DomainQuota: lanemq.Quota{Messages: 7, Bytes: 3 << 10},
 		AutoCreate: new(false), Transient: new(true),
+		DomainRate: lanemq.Rate{Messages: 900, Bytes: 2 << 20}, MaxTopics: 11, MaxGroups: 12, MaxUndecided: 13,
 		Groups: []lanemq.DeclaredGroup{{Name: "g", GroupConfig: lanemq.GroupConfig{
 			Start: lanemq.Latest(), SkipRetained: true, Strict: true, Filter: lanemq.Filter{KeyPattern: "a*", MQTT: "+/b", Expression: "true"},
 			FailurePolicy: lanemq.FailurePolicy{MaxAttempts: 3},

@@ -24,7 +24,7 @@ type target struct {
 
 func newTarget(cmd *cobra.Command, admin *lanemq.Admin, topic, name string) target {
 	t := target{Group: admin.Group(topic, name), admin: admin, topic: topic, name: name}
-	for _, name := range reachFlagNames {
+	for _, name := range append([]string{"config"}, reachFlagNames...) {
 		if flag := cmd.Flag(name); flag.Changed {
 			t.reach = append(t.reach, "--"+name, flag.Value.String())
 		}

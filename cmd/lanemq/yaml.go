@@ -65,7 +65,7 @@ func readDocuments(r io.Reader) (documents []entry, _ error) {
 	return nil, err
 }
 
-// unseenCause names what an editor does not show, on the line of a syntax error
+// unseenCause names what is easily overlooked, on the line of a syntax error
 // or the one before it. An error in the encoding comes with no line.
 func unseenCause(data []byte, at int) string {
 	number := 0
@@ -76,6 +76,8 @@ func unseenCause(data []byte, at int) string {
 		case number < at-1 || number > at:
 		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
 			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", number)
+		case bytes.HasPrefix(line, []byte("```")):
+			return fmt.Sprintf("; line %d is a Markdown fence, so delete it", number)
 		case bytes.ContainsRune(line, '\u00a0'):
 			return fmt.Sprintf("; line %d has a no-break space", number)
 		}

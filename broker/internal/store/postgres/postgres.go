@@ -13,6 +13,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/pgpool"
 	"github.com/lanemq/lanemq/broker/internal/store"
+	"github.com/lanemq/lanemq/internal/diagnosis"
 )
 
 // Each kind of call has its own connections, so that a lease's renewal waits
@@ -69,10 +70,10 @@ func (c *Config) Open(ctx context.Context, log *slog.Logger) (*Store, error) {
 		ErrCorrupt: store.ErrCorrupt,
 	})
 	s := &Store{pool: pool, risks: risks{partitions: map[uint64]risk{}}, buffers: sync.Pool{New: func() any { return &[]byte{} }}}
-	var d durability
+	var d diagnosis.Durability
 	err := pool.Migrate(ctx, forPartitions, tables)
 	if err == nil {
-		d, err = s.durability(ctx)
+		d, err = readDurability(ctx, pool, forStatus)
 	}
 	if err != nil {
 		s.pool.Close()
@@ -81,7 +82,7 @@ func (c *Config) Open(ctx context.Context, log *slog.Logger) (*Store, error) {
 		}
 		return nil, err
 	}
-	d.warn(log)
+	warn(log, d)
 	s.vacuum = pool.StartVacuum(forVacuum, log, minGarbage, "batches", "chunks")
 	return s, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lanemq/lanemq/broker/internal/pgpool"
 	"github.com/lanemq/lanemq/broker/internal/window"
+	"github.com/lanemq/lanemq/internal/diagnosis"
 )
 
 // Expiry has a connection of its own, so that no publish waits behind it.
@@ -25,6 +26,8 @@ const (
 
 //go:embed migrations/*.sql
 var migrations embed.FS
+
+var tables = pgpool.Migrations{Package: "window", Format: 1, Files: migrations}
 
 // Store implements [window.Store]. It compares all 128 bits of an ID.
 type Store struct {
@@ -61,6 +64,13 @@ func (s *Store) Check(ctx context.Context) error {
 	return err
 }
 
+// Examine is like Check, but makes no tables.
+func (s *Store) Examine(ctx context.Context, r *diagnosis.Report) {
+	if s.pool.Examine(ctx, r) {
+		s.pool.ExamineTables(ctx, r, tables)
+	}
+}
+
 // Close implements [window.Store].
 func (s *Store) Close() error {
 	s.vacuum.Stop()
@@ -69,7 +79,7 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) migrate(ctx context.Context) error {
-	err := s.pool.Migrate(ctx, forIDs, pgpool.Migrations{Package: "window", Format: 1, Files: migrations})
+	err := s.pool.Migrate(ctx, forIDs, tables)
 	if err == nil || !pgpool.MayPass(err) {
 		s.migrated.Store(err == nil)
 	}

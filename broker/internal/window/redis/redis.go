@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -49,6 +50,8 @@ type Store struct {
 	client redis.UniversalClient
 	log    *slog.Logger
 	calls  sync.WaitGroup
+	// unvetted is set once a server has refused INFO.
+	unvetted atomic.Bool
 }
 
 var _ window.Store = (*Store)(nil)
@@ -71,6 +74,7 @@ func (s *Store) Name() string { return s.name }
 func (s *Store) vet(ctx context.Context, server redis.Cmdable) error {
 	info, err := server.Info(ctx).Result()
 	if redis.IsPermissionError(err) {
+		s.unvetted.Store(true)
 		s.log.Warn("cannot tell whether Redis evicts keys, as its user may not run INFO", "error", err)
 		return nil
 	}
