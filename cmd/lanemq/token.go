@@ -90,7 +90,7 @@ func (s *secret) Set(text string) error {
 	return nil
 }
 
-func (s *secret) setAll(text string) error {
+func (s *secret) setAll(text string) error { //nolint:unparam // setFromVariable asks for this signature
 	*s = secret{text, asVariable}
 	return nil
 }

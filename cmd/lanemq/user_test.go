@@ -136,7 +136,7 @@ func TestAUsersRateIsSetKeptAndLifted(t *testing.T) {
 	dock = root.issues("user rotate dock")
 	assert.Contains(t, root.prints("user list"), "dock default/t all publish 50 messages/s, 1 bytes/s\n")
 	execute(t, strings.Repeat("x", 1000), "publish", "t", "--addr", dock.addr, "--token", dock.token).succeeds(t)
-	dock.run("publish t --timeout 2s").fails(t, "1 bytes a second")
+	dock.run("publish t").fails(t, "1 bytes a second")
 
 	assert.Contains(t, root.prints("user set dock --rate-messages none --rate-bytes none"), " publish unlimited\n")
 	assert.NotContains(t, dock.prints("whoami --json"), "rate")
