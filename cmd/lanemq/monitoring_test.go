@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lanemq/lanemq/adapters/mqtt"
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/sqldb/sqltest"
 )
@@ -142,6 +144,7 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	}
 	const metric = `\b(lanemq_[a-z]+(?:_[a-z]+)*)\b`
 	assert.ElementsMatch(t, slices.Collect(maps.Keys(families)), captured(t, metric, textOf(t, metricsPage)), "the manual has each metric, and no other")
+	assert.Len(t, captured(t, `(lanemq_mqtt_\w+)`, textOf(t, metricsPage)), reflect.TypeFor[mqtt.Stats]().NumField(), "each of MQTT's counts is a metric")
 	for _, name := range captured(t, metric, textOf(t, runbookPage)) {
 		assert.True(t, families[name], "the runbook names %s", name)
 	}
