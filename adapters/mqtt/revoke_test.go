@@ -9,6 +9,8 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/adapters/mqtt"
+	"github.com/lanemq/lanemq/broker"
+	"github.com/lanemq/lanemq/internal/brokertest"
 )
 
 func TestAChangeToAUserEndsItsConnections(t *testing.T) {
@@ -120,4 +122,25 @@ func TestASessionThatReturnsAtOnceHasLostItsRightsToo(t *testing.T) {
 	d.take("open")
 	require.Equal(t, []byte{0, 0}, d.unsubscribe("a/#", "b"))
 	require.Empty(t, g.filters("mqtt"))
+}
+
+func TestASessionFromBeforeAuthenticationHasNoRights(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	start := func(token string) *site {
+		b := brokertest.Start(t, broker.Config{Dir: dir, RootToken: token})
+		return &site{t: t, broker: b, client: brokertest.NewClient(t, lanemq.Config{Addrs: []string{b.Addr()}, Token: token}), token: token}
+	}
+	s := start("")
+	server := s.serve(mqtt.Config{})
+	s.connect(server, withWill(hello("d", 7200), 3600)).subscribe("t", 1)
+	require.NoError(t, server.Close())
+	s.broker.Stop()
+
+	s = start(rootToken)
+	server = s.serve(mqtt.Config{})
+	eventually(t, func() bool { return s.session("d") == "" })
+	require.EqualValues(t, 1, server.Stats().Refused, "its will")
+	require.Zero(t, s.status("mqtt").Stored)
+	require.Empty(t, s.status("mqtt").Groups)
 }
