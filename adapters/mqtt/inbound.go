@@ -88,16 +88,21 @@ func (c *conn) publish(p *v5.Publish) error {
 		return because(v5.DisconnectReceiveMaximumExceeded, "more than %d messages are unfinished", receiveMaximum)
 	}
 	r := reply{topic: m.Topic, key: m.Key, id: p.PacketID, qos: p.QoS}
-	switch r.err = checkSize(&m); {
-	case r.err != nil:
-	case c.user.throttle.holds(m.Topic):
-		r.err = c.publishSlowly(m)
-	default:
-		// The connection's end must not fail it: that would pause the key for others.
-		r.result = c.user.producer.PublishAsync(c.server.ctx, m)
-	}
+	r.result, r.err = c.submit(m)
 	c.reply(r)
 	return nil
+}
+
+// submit returns a result to wait for, or else the outcome itself.
+func (c *conn) submit(m lanemq.Message) (*lanemq.Result, error) {
+	if err := checkSize(&m); err != nil {
+		return nil, err
+	}
+	if c.user.throttle.holds(m.Topic) {
+		return nil, c.publishSlowly(m)
+	}
+	// The connection's end must not fail it: that would pause the key for others.
+	return c.user.producer.PublishAsync(c.server.ctx, m), nil
 }
 
 // closeExchange makes a packet ID's next message another one. It reports whether the ID was in use.
