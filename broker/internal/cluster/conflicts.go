@@ -134,7 +134,7 @@ func (t topicChange) checkGroups(ctx context.Context, inspect Inspector) *wire.E
 	fresh := slices.DeleteFunc(slices.Clone(t.after.GetGroups()), func(g *wire.DeclaredGroup) bool {
 		return t.before.GetMode() != wire.Mode_MODE_BROADCAST && slices.ContainsFunc(t.before.GetGroups(), func(old *wire.DeclaredGroup) bool { return sameGroup(old, g) })
 	})
-	if len(fresh) == 0 || t.after.GetMode() == wire.Mode_MODE_BROADCAST || ctx.Err() != nil {
+	if len(fresh) == 0 || t.after.GetMode() == wire.Mode_MODE_BROADCAST {
 		return nil
 	}
 	name := wire.ShortTopic(t.Name)
