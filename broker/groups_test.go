@@ -117,12 +117,14 @@ func TestACommandOnManyMessagesTakesEachOnceAndKeepsTheirOrder(t *testing.T) {
 	}
 	u.send(messages...)
 	cfg := lanemq.ConsumerConfig{Topic: topic, Group: "g", Concurrency: 256, Lease: time.Minute}
-	failing := must(u.Consume(t.Context(), cfg, func(context.Context, *lanemq.Delivery) error { return lanemq.Permanent(nil) }))
-	u.awaitGroup("the holds", func(g lanemq.GroupStatus) bool { return g.Held == count })
-	require.NoError(t, failing.Close())
-	for _, command := range []func(context.Context, lanemq.Selection) (int, error){u.group().Retry, u.group().Skip, u.group().Redrive} {
-		require.Equal(t, count, must(command(t.Context(), lanemq.Selection{All: true})))
+	all := lanemq.Selection{All: true}
+	for _, command := range []func(context.Context, lanemq.Selection) (int, error){u.group().Retry, u.group().Skip} {
+		failing := must(u.Consume(t.Context(), cfg, func(context.Context, *lanemq.Delivery) error { return lanemq.Permanent(nil) }))
+		u.awaitGroup("the holds", func(g lanemq.GroupStatus) bool { return g.Held == count })
+		require.NoError(t, failing.Close())
+		require.Equal(t, count, must(command(t.Context(), all)))
 	}
+	require.Equal(t, count, must(u.group().Redrive(t.Context(), all)))
 
 	ids := make(chan string, count)
 	cfg.Concurrency = 1

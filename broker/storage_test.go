@@ -23,6 +23,7 @@ import (
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/cluster"
+	"github.com/lanemq/lanemq/broker/internal/partition"
 	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/broker/internal/store/pebble"
 	"github.com/lanemq/lanemq/broker/internal/window"
@@ -158,8 +159,10 @@ func TestEveryAckedMessageSurvivesLosingAllUnsyncedBytes(t *testing.T) {
 // stand between the node and a write.
 type faulty struct {
 	store.Store
-	read      atomic.Int64
-	nextWrite atomic.Pointer[func(write func() ([]bool, error)) ([]bool, error)]
+	read       atomic.Int64
+	indexBytes atomic.Int64 // a part of read
+	indexes    atomic.Int64
+	nextWrite  atomic.Pointer[func(write func() ([]bool, error)) ([]bool, error)]
 }
 
 func (s *faulty) Write(ctx context.Context, writes []store.Write) ([]bool, error) {
@@ -176,9 +179,14 @@ func (s *faulty) ReadBatches(ctx context.Context, partition uint64, from store.P
 	return batches, err
 }
 
-func (s *faulty) ReadChunks(ctx context.Context, partition uint64, prefix string) ([]store.Chunk, error) {
-	chunks, err := s.Store.ReadChunks(ctx, partition, prefix)
-	s.read.Add(int64((&store.Write{Chunks: chunks}).Bytes()))
+func (s *faulty) ReadChunks(ctx context.Context, id uint64, prefix string) ([]store.Chunk, error) {
+	chunks, err := s.Store.ReadChunks(ctx, id, prefix)
+	size := int64((&store.Write{Chunks: chunks}).Bytes())
+	s.read.Add(size)
+	if prefix != partition.StatePrefix {
+		s.indexBytes.Add(size)
+		s.indexes.Add(int64(len(chunks)))
+	}
 	return chunks, err
 }
 
@@ -222,7 +230,8 @@ func TestARestartReadsTheCheckpointAndNotTheJournal(t *testing.T) {
 
 	s := &faulty{Store: openStore(t, files.CrashClone(vfs.CrashCloneCfg{}), "data")}
 	survivor := startOn(t, s)
-	assert.Less(t, s.read.Load(), int64(status.JournalBytes/segments))
+	assert.Less(t, s.read.Load()-s.indexBytes.Load(), int64(status.JournalBytes/segments), "the state and the tail")
+	assert.EqualValues(t, 1, s.indexes.Load(), "one closed segment has a backlog")
 	assert.Equal(t, backlog, survivor.mustDrain("orders", "g"))
 }
 
