@@ -29,7 +29,7 @@ var mqttLoads = []struct {
 	name string
 	throughput
 }{
-	{"single", throughput{publishers: workers, perCall: 1}},
+	{"single", singleLoad},
 	{"batch", batchLoad},
 }
 

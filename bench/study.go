@@ -20,6 +20,7 @@ var studies = []study{
 	{name: "deep-key", run: deepKey},
 	{name: "deep-wide", run: deepWide},
 	{name: "delays", run: delays},
+	{name: "overload", run: overload},
 	{name: "mqtt-devices", run: mqttDevices},
 	{name: "mqtt-unmatched", run: mqttUnmatched},
 	{name: "mqtt-rate", run: mqttRate},

@@ -127,6 +127,13 @@ func TestDelaysStayPendingBesideBatch(t *testing.T) {
 	assertPositive(t, figures, "lanemq, 500 pending, ratio to plain batch", "lanemq, 500 pending, node's peak MiB after batch")
 }
 
+func TestOverloadRefusesEachAbuseBesideANeighbour(t *testing.T) {
+	figures := runTiny(t, "-workloads=overload")
+	const name = "lanemq, beside abuse, "
+	assertPositive(t, figures, name+"ratio to alone", name+"node's peak MiB at the end",
+		name+"oversized, ms to the refusal, p99", name+"deeply nested, ms to the refusal, p99", name+"ten times its rate, ms to the refusal, p99")
+}
+
 func TestAFailedStudyIsLeftOutAndTheRestRun(t *testing.T) {
 	var out strings.Builder
 	missing := filepath.Join(t.TempDir(), "missing.jsonl")

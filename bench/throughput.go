@@ -20,7 +20,10 @@ type throughput struct {
 	publishers, perCall int
 }
 
-var batchLoad = throughput{publishers: 4, perCall: 256}
+var (
+	singleLoad = throughput{publishers: workers, perCall: 1}
+	batchLoad  = throughput{publishers: 4, perCall: 256}
+)
 
 func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (rate float64, err error) {
 	err = w.during(ctx, c, l, func(ctx context.Context) (err error) {

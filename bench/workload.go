@@ -7,7 +7,7 @@ import (
 )
 
 var workloads = []workload{
-	{name: "single", figure: "handled a second", isRate: true, keys: throughputKeys, run: throughput{publishers: 64, perCall: 1}.run},
+	{name: "single", figure: "handled a second", isRate: true, keys: throughputKeys, run: singleLoad.run},
 	{name: "batch", figure: "handled a second", isRate: true, keys: throughputKeys, run: batchLoad.run},
 	{name: "poison", figure: "healthy keys stuck", handlersWait: true, keys: poisonKeys + healthyKeys, run: poison},
 }
