@@ -136,8 +136,8 @@ func toUndecidedHalf(partition Partition, h *wire.UndecidedHalf) UndecidedHalf {
 
 // CommitHalves commits a transaction's undecided halves in its producer's stead,
 // and counts them. That is right only if its database transaction committed, and
-// the broker logs it. With an empty topic it takes those of every topic, which
-// keeps the transaction whole.
+// the broker logs it. With an empty topic it takes those of every topic that the user
+// may see, which keeps the transaction whole unless it has others.
 //
 // It decides nothing if a partition cannot be asked, or has decided the other way
 // ([ErrDecided]), or none knows the transaction ([ErrNotFound]). It is safe to repeat.

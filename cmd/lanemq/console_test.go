@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestTheConsoleIsServedAtItsAddressAndItsOrigins(t *testing.T) {
+func TestConsoleAndMetricsAreServedAtTheirAddressAndTheirOrigins(t *testing.T) {
 	node := startServer(t, "--data", t.TempDir())
 	front := startServer(t, "--proxy", node.addr, "--http-origin", "https://a.example, https://MQ.example")
-	status := func(s server, host string) int {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.http+"/cluster", nil)
+	status := func(s server, host, path string) int {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.http+path, nil)
 		require.NoError(t, err)
 		request.Host = host
 		response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
@@ -23,9 +23,11 @@ func TestTheConsoleIsServedAtItsAddressAndItsOrigins(t *testing.T) {
 		defer response.Body.Close()
 		return response.StatusCode
 	}
-	eventually(t, func() bool { return status(node, node.http) == http.StatusOK })
-	eventually(t, func() bool { return status(front, "mq.example") == http.StatusOK })
-	require.Equal(t, http.StatusForbidden, status(node, "mq.example"))
+	for _, path := range []string{"/cluster", "/metrics"} {
+		eventually(t, func() bool { return status(node, node.http, path) == http.StatusOK })
+		eventually(t, func() bool { return status(front, "mq.example", path) == http.StatusOK })
+		require.Equal(t, http.StatusForbidden, status(node, "mq.example", path))
+	}
 	execute(t, "", "serve", "--http-origin", "mq.example").fails(t, "--http-origin", "a scheme and a host")
 }
 

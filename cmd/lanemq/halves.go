@@ -126,7 +126,8 @@ func decideCommand(name, verb, done, when string, decide func(*lanemq.Admin, con
 	var broker clientFlags
 	var topic string
 	var yes bool
-	caution := "That is right only if its database transaction " + when + ". It cannot be undone."
+	caution := "That is right only if its database transaction " + when + ". It cannot be undone.\n" +
+		"Halves in topics that you may not see are left out, which would split the transaction."
 	cmd := &cobra.Command{
 		Use:   name + " TRANSACTION",
 		Short: verb + " a transaction's halves in its producer's stead",

@@ -13,23 +13,40 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lanemq/lanemq/broker"
+	"github.com/lanemq/lanemq/internal/origins"
 	"github.com/lanemq/lanemq/internal/scrape"
 	"github.com/lanemq/lanemq/internal/wire"
 	"github.com/lanemq/lanemq/outbox/outboxmetrics"
 )
 
 // mountMetrics serves /metrics from a node that is up.
-func (h *httpServer) mountMetrics(node *broker.Node, devices mqttServer) (err error) {
+func (h *httpServer) mountMetrics(node *broker.Node, devices mqttServer, trusted []string) (err error) {
 	var handler http.Handler
 	if devices.server != nil {
 		handler, err = node.MetricsHandler(devices.server.Collector())
 	} else {
 		handler, err = node.MetricsHandler()
 	}
+	if tcp, ok := h.bound.(*net.TCPAddr); err == nil && ok && tcp.IP.IsLoopback() {
+		handler, err = againstRebinding(handler, trusted)
+	}
 	if err == nil {
 		h.metrics.Store(&handler)
 	}
 	return err
+}
+
+// againstRebinding is for loopback, where no token keeps a web page from reading
+// topics' names. Elsewhere Prometheus may use any name for the node.
+func againstRebinding(next http.Handler, trusted []string) (http.Handler, error) {
+	guard, err := origins.New(trusted)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if refusal := guard.CheckPage(r); refusal != nil {
+			http.Error(w, refusal.Error()+"; see --http-origin", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	}), err
 }
 
 func (h *httpServer) serveMetrics(w http.ResponseWriter, r *http.Request) {

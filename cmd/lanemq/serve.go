@@ -175,7 +175,7 @@ func (f *serveFlags) serve(ctx context.Context, cfg broker.Config) error {
 		}
 		return errors.Join(err, node.Close())
 	}
-	if err := health.mountMetrics(node, devices); err != nil {
+	if err := health.mountMetrics(node, devices, f.origins); err != nil {
 		return errors.Join(err, devices.close(), node.Close())
 	}
 	if err := health.mount(node, f.origins); err != nil {
