@@ -6,14 +6,18 @@ P ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 4 ? 2 : n / 2)))
 TESTFLAGS ?=
 GOTEST = go test -p $(P) -timeout 30m $(TESTFLAGS)
 
+# The commit of the latest release, which `make compat` holds the API and the protos to.
+RELEASED ?=
+
 # Tools stay out of go.mod. Each version has its own folder, so that changing
 # one here installs it.
 GOLANGCI_LINT := .tools/golangci-lint@v2.15.0/golangci-lint
 BUF := .tools/buf@v1.75.0/buf
+APIDIFF := .tools/apidiff@v0.0.0-20261211212107-2c960c75c82f/apidiff
 PROTOC_GEN_GO := .tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := .tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
 
-.PHONY: build test test-deps lint lint-python generate bench
+.PHONY: build test test-deps lint lint-python compat generate bench
 
 build:
 	go build ./...
@@ -38,6 +42,9 @@ lint-python:
 	protoc -I proto --python_out=examples/python --pyi_out=examples/python proto/lanemq/v1/*.proto
 	cd examples/python && /usr/bin/python3 -m flake8 && /usr/bin/python3 -m mypy *.py
 
+compat: $(if $(RELEASED),$(APIDIFF) $(BUF))
+	@APIDIFF=$(APIDIFF) BUF=$(BUF) .ci/compat '$(RELEASED)'
+
 generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
 	PATH="$(CURDIR)/$(dir $(PROTOC_GEN_GO)):$(CURDIR)/$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
@@ -46,8 +53,9 @@ bench:
 
 $(GOLANGCI_LINT): PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(BUF): PACKAGE = github.com/bufbuild/buf/cmd/buf
+$(APIDIFF): PACKAGE = golang.org/x/exp/cmd/apidiff
 $(PROTOC_GEN_GO): PACKAGE = google.golang.org/protobuf/cmd/protoc-gen-go
 $(PROTOC_GEN_GO_GRPC): PACKAGE = google.golang.org/grpc/cmd/protoc-gen-go-grpc
 
-$(GOLANGCI_LINT) $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC):
+$(GOLANGCI_LINT) $(BUF) $(APIDIFF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC):
 	GOBIN="$(CURDIR)/$(@D)" go install $(PACKAGE)@$(lastword $(subst @, ,$(@D)))
