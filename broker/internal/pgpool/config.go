@@ -28,8 +28,6 @@ type Config struct {
 	base   *pgconn.Config
 	schema string
 	hosts  []string // in the URL's order, each with its port
-	// ways holds each host's TLS settings, in the order that sslmode tries them.
-	ways map[string][]*pgconn.FallbackConfig
 }
 
 // Parse checks a connection URL and a schema's name, which if empty is
@@ -56,16 +54,32 @@ func Parse(url, schema string) (*Config, error) {
 	base.RuntimeParams["application_name"] = cmp.Or(base.RuntimeParams["application_name"], "lanemq")
 	base.RuntimeParams["client_encoding"] = "UTF8"
 
-	c := &Config{base: base, schema: cmp.Or(schema, defaultSchema), ways: map[string][]*pgconn.FallbackConfig{}}
-	first := &pgconn.FallbackConfig{Host: base.Host, Port: base.Port, TLSConfig: base.TLSConfig}
-	for _, way := range slices.Insert(base.Fallbacks, 0, first) {
-		_, host := pgconn.NetworkAddress(way.Host, way.Port)
-		if c.ways[host] == nil {
+	c := &Config{base: base, schema: cmp.Or(schema, defaultSchema)}
+	for _, way := range waysOf(base) {
+		if host := hostOf(way); !slices.Contains(c.hosts, host) {
 			c.hosts = append(c.hosts, host)
 		}
-		c.ways[host] = append(c.ways[host], way)
 	}
 	return c, nil
+}
+
+// waysOf lists each host with each of its TLS settings, in the order that sslmode tries them.
+func waysOf(config *pgconn.Config) []*pgconn.FallbackConfig {
+	return append([]*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}}, config.Fallbacks...)
+}
+
+func hostOf(way *pgconn.FallbackConfig) string {
+	_, host := pgconn.NetworkAddress(way.Host, way.Port)
+	return host
+}
+
+// only returns a copy of the settings for one of the hosts. Its TLS settings must
+// be the copy's own, because pgx finds a client certificate by their address.
+func (c *Config) only(host string) *pgconn.Config {
+	config := c.base.Copy()
+	ways := slices.DeleteFunc(waysOf(config), func(way *pgconn.FallbackConfig) bool { return hostOf(way) != host })
+	config.Host, config.Port, config.TLSConfig, config.Fallbacks = ways[0].Host, ways[0].Port, ways[0].TLSConfig, ways[1:]
+	return config
 }
 
 // Name is the hosts and the database, with no credentials.

@@ -55,7 +55,7 @@ func (p *Pool) connect(ctx context.Context) (*conn, error) {
 	lastHost, lastIP := p.host, p.ip
 	p.mu.Unlock()
 	return p.race(ctx, p.config.hosts, lastHost, func(ctx context.Context, host string) (*conn, error) {
-		way := p.config.ways[host][0]
+		way := p.config.only(host)
 		ips := []string{way.Host}
 		if network, _ := pgconn.NetworkAddress(way.Host, way.Port); network != "unix" {
 			var err error
@@ -117,8 +117,7 @@ func (p *Pool) dial(ctx context.Context, host, ip string) (*conn, error) {
 	life, kill := context.WithCancel(p.life)
 	c := &conn{kill: kill, host: host, ip: ip, prepared: map[string]string{}}
 
-	config, ways := p.config.base.Copy(), p.config.ways[host]
-	config.Host, config.Port, config.TLSConfig, config.Fallbacks = ways[0].Host, ways[0].Port, ways[0].TLSConfig, ways[1:]
+	config := p.config.only(host)
 	config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{ip}, nil }
 	config.OnNotice = c.notice
 	// pgx dials again to cancel an abandoned statement, and kill must end that too.
