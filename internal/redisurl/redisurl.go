@@ -204,6 +204,9 @@ func (c *Config) Name() string { return c.name }
 func (c *Config) NewClient(onConnect func(context.Context, *redis.Conn) error) redis.UniversalClient {
 	o := c.options
 	o.OnConnect, o.ClientName = onConnect, "lanemq"
+	// Or go-redis would leave a user without a password out, and act as the default one.
+	// Some managed services refuse an empty password from that.
+	o.AuthEmptyPassword, o.SentinelAuthEmptyPassword = o.Username != "default", o.SentinelUsername != "default"
 	o.PoolSize, o.MaxActiveConns = poolSize, poolSize
 	o.DialTimeout, o.ReadTimeout, o.WriteTimeout, o.ContextTimeoutEnabled = dialTimeout, replyTimeout, replyTimeout, true
 	o.DialerRetries = 1 // The command is tried again anyway.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/lanemq/lanemq/broker/internal/window"
 	"github.com/lanemq/lanemq/internal/diagnosis"
 )
@@ -17,6 +19,8 @@ func (s *Store) Examine(ctx context.Context, r *diagnosis.Report) {
 		r.Fail("settings", string(unfit), "correct that, in the server's configuration file too; until then no node starts on it")
 	case errors.Is(err, errReplica):
 		r.Fail("connection", err.Error(), "name the primary in the URL, or its Sentinels with redis+sentinel://")
+	case redis.HasErrorPrefix(err, cannotSave):
+		r.Fail("connection", err.Error(), "see to Redis's disk, or turn its persistence off; until then messages with a dedup ID are refused")
 	case errors.Is(err, window.ErrUnreachable):
 		r.Fail("connection", err.Error(), "start Redis, or correct the URL; until then messages with a dedup ID are refused")
 	case err != nil:

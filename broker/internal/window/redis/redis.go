@@ -160,7 +160,12 @@ func (s *Store) explain(err error) error {
 }
 
 // passing are the refusals that a server gives only for a time.
-var passing = []string{"LOADING ", "BUSY ", "MASTERDOWN ", "CLUSTERDOWN ", "TRYAGAIN ", "NOREPLICAS ", "MOVED ", "ASK ", "NOSCRIPT ", "max number of clients"}
+var passing = []string{
+	"LOADING ", "BUSY ", "MASTERDOWN ", "CLUSTERDOWN ", "TRYAGAIN ", "NOREPLICAS ", "MOVED ", "ASK ", "NOSCRIPT ", "max number of clients", cannotSave,
+}
+
+// cannotSave answers every write from a failed snapshot or log write, as on a full disk, until one succeeds.
+const cannotSave = "MISCONF "
 
 func needsOperator(err error) bool {
 	_, unfit := errors.AsType[unfitError](err)
