@@ -35,8 +35,11 @@ return {'granted', ''}`)
 if result or owner ~= ARGV[1] then return 0 end
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
 
+	// A full Redis refuses only a script's first write, and never one that frees
+	// memory. So HDEL lets an effect that has happened be recorded all the same.
 	completeScript = redis.NewScript(readEntry + `
 if owner and owner ~= ARGV[1] then return 0 end
+redis.call('HDEL', KEYS[1], 'result')
 redis.call('HSET', KEYS[1], 'owner', ARGV[1], 'result', ARGV[3])
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
 return 1`)
