@@ -144,7 +144,8 @@ func (db *DB[T]) SpareConns(limit int) int {
 func (db *DB[T]) WarnIfNotDurable(ctx context.Context, log *slog.Logger) error {
 	query := db.SQL(Statement{
 		Postgres: `SELECT name, setting FROM pg_catalog.pg_settings
-			WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'`,
+			WHERE name IN ('fsync', 'synchronous_commit') AND (setting = 'off'
+				OR setting IN ('local', 'remote_write') AND current_setting('synchronous_standby_names') <> '')`,
 		// NORMAL does not sync a commit to the write-ahead log either.
 		SQLite: `SELECT 'synchronous', CASE synchronous WHEN 0 THEN 'off' ELSE 'normal' END
 			FROM pragma_synchronous WHERE synchronous < 2`,
@@ -154,7 +155,7 @@ func (db *DB[T]) WarnIfNotDurable(ctx context.Context, log *slog.Logger) error {
 		if err := row.Scan(&name, &value); err != nil {
 			return err
 		}
-		log.Warn("a crash can lose committed transactions, after which the database and the broker disagree",
+		log.Warn("a crash or a failover can lose committed transactions, after which the database and the broker disagree",
 			"setting", name, "value", value)
 		return nil
 	}, query)

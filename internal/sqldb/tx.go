@@ -117,17 +117,20 @@ func (tx *Tx[T]) CheckIntact(ctx context.Context) error {
 	return err
 }
 
-// Commit commits, even if ctx is cancelled. After an error the outcome is
-// unknown, unless [CommitRefused] says otherwise.
+// Commit commits, even if ctx is cancelled, unless the user has begun a *sql.Tx
+// with it. After an error the outcome is unknown, unless [CommitRefused] says otherwise.
 func (tx *Tx[T]) Commit(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
+	own, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
-	if err := tx.session.commit(ctx); err != nil {
+	if err := tx.session.commit(own); err != nil {
 		return err
 	}
-	// A driver may answer the timeout with a cancel request. That ends the wait
-	// for the standby, and the commit then succeeds without it.
-	return ctx.Err()
+	// A driver may answer a context's end with a cancel request. That ends the
+	// wait for the standby, and the commit then succeeds without it.
+	if _, isSQL := tx.session.(sqlSession); isSQL && tx.joined && tx.db.Dialect == Postgres {
+		return ctx.Err() // It commits under the context of its begin, which should be this one.
+	}
+	return own.Err()
 }
 
 // Rollback ends the transaction unless it has ended. It needs no result: a
