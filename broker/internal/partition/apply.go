@@ -149,6 +149,7 @@ func (p *Partition) applyDecision(d *journal.Decision) error {
 	}
 	delete(p.halves, id)
 	p.byAge.Delete(h)
+	p.retained.forgetUndecided(h.GetRetained()...)
 	p.mention(p.segmentOf(h.GetFirstOffset()))
 	p.checkpoint.drop(halfKey(id))
 	p.decisions.add(d)

@@ -42,12 +42,11 @@ func (p *Partition) restartExpiry() {
 	p.expire()
 }
 
-// sweepFrom is for when messages that the sweep may have passed are owed.
+// sweepFrom is for when messages are owed that the sweep may have passed, or
+// that it put off because nobody owed any in their segment.
 func (p *Partition) sweepFrom(offset uint64) {
-	if offset < p.expiry.swept {
-		p.expiry.swept = offset
-		p.expire()
-	}
+	p.expiry.swept = min(p.expiry.swept, offset)
+	p.expire()
 }
 
 // resumeExpiry is for when there may be new messages.

@@ -59,7 +59,10 @@ func (l *ledger) produce(t *rapid.T) {
 
 func (l *ledger) noteVisible(offset uint64) {
 	e := l.messages[offset]
-	if old, has := l.retained[e.key]; !e.retain || has && old > offset {
+	replaces := func(later *entry) bool {
+		return later.key == e.key && later.retain && later.transaction == nil && !later.rolledBack
+	}
+	if !e.retain || slices.ContainsFunc(l.messages[offset+1:], replaces) {
 		return
 	}
 	if l.retained[e.key] = offset; e.empty {

@@ -52,7 +52,12 @@ func (p *Partition) putHalf(record *journal.Half) {
 	for e := range journal.Entries(record.GetEntries()) {
 		p.dedup.reserved[e.ID] = true
 	}
-	p.checkpoint.put(halfKey(id), func() *journal.Chunk {
+	p.retained.addHalf(p.halves[id])
+	p.saveHalf(record)
+}
+
+func (p *Partition) saveHalf(record *journal.Half) {
+	p.checkpoint.put(halfKey(storedID(record.GetTransaction())), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Half{Half: record}}
 	})
 }

@@ -21,6 +21,31 @@ const (
 type retained struct {
 	byKey *btree.BTreeG[*journal.Retained] // nil until there is one
 	bytes int
+	// undecided has, by key, what halves will retain if they commit.
+	undecided map[string]map[*journal.Retained]*half
+}
+
+func (r *retained) addHalf(h *half) {
+	for _, m := range h.GetRetained() {
+		if m.GetClear() {
+			continue
+		}
+		if r.undecided == nil {
+			r.undecided = map[string]map[*journal.Retained]*half{}
+		}
+		if r.undecided[m.GetKey()] == nil {
+			r.undecided[m.GetKey()] = map[*journal.Retained]*half{}
+		}
+		r.undecided[m.GetKey()][m] = h
+	}
+}
+
+func (r *retained) forgetUndecided(messages ...*journal.Retained) {
+	for _, m := range messages {
+		if delete(r.undecided[m.GetKey()], m); len(r.undecided[m.GetKey()]) == 0 {
+			delete(r.undecided, m.GetKey())
+		}
+	}
 }
 
 func (r *retained) len() int {
@@ -87,6 +112,7 @@ func (p *Partition) putRetained(m *journal.Retained) error {
 		}
 	}
 	if m.GetClear() {
+		p.clearUndecided(m)
 		return nil
 	}
 	if r.byKey == nil {
@@ -95,6 +121,18 @@ func (p *Partition) putRetained(m *journal.Retained) error {
 	r.byKey.ReplaceOrInsert(m)
 	p.checkpoint.put(key, func() *journal.Chunk { return &journal.Chunk{Kind: &journal.Chunk_Retained{Retained: m}} })
 	return p.pin(m, true)
+}
+
+// clearUndecided applies a clearing to the halves before it too. It leaves no
+// offset behind, so one that committed later would bring its message back.
+func (p *Partition) clearUndecided(clearing *journal.Retained) {
+	for m, h := range p.retained.undecided[clearing.GetKey()] {
+		if m.GetOffset() < clearing.GetOffset() {
+			m.Clear = true
+			p.retained.forgetUndecided(m)
+			p.saveHalf(h.Half)
+		}
+	}
 }
 
 func (p *Partition) pin(m *journal.Retained, pinned bool) error {

@@ -34,6 +34,9 @@ type Settings struct {
 func (p *Partition) Configure(settings Settings) error {
 	old := p.cfg.Settings
 	p.cfg.Settings = settings
+	if settings.Eventual && !old.Eventual && p.writes.wanted {
+		p.writes.strong = true
+	}
 	if settings.Retention != old.Retention || settings.RetentionBytes != old.RetentionBytes {
 		p.scheduleUpkeep()
 	}

@@ -24,6 +24,8 @@ type writes struct {
 	deletes    []store.Range
 	deleting   uint64 // the bytes in deletes
 	wanted     bool
+	// strong means that they have changes from before the topic became eventual.
+	strong bool
 	// decided has the halves whose decisions are in open or sealed batches.
 	decided []decidedHalf
 	// then is what to do once those batches are durable.
@@ -119,8 +121,8 @@ func (p *Partition) Take() (store.Write, []*journal.Batch) {
 	p.seal()
 	w := &p.writes
 	write, batches := store.Write{Partition: p.id, Epoch: p.epoch}, w.sealed
-	// Halves from before the setting changed keep their guarantees.
-	write.Eventual = p.cfg.Eventual && len(p.undecided) == 0
+	// Halves and messages from before the setting changed keep their guarantees.
+	write.Eventual, w.strong = p.cfg.Eventual && !w.strong && len(p.undecided) == 0, false
 	for _, b := range batches {
 		position := store.Position{NextOffset: b.NextOffset(), Sequence: b.Sequence}
 		write.Batches = append(write.Batches, store.Batch{Position: position, Data: b.Data})
