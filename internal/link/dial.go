@@ -89,6 +89,8 @@ func (t Transport) Dial(addr string, codec *wire.Codec) (*grpc.ClientConn, error
 	// The name is looked up again for each connect, so a node may move.
 	return grpc.NewClient("passthrough:///"+url.PathEscape(addr),
 		grpc.WithTransportCredentials(security), dialer,
+		// gRPC would otherwise send everything, tokens included, by way of HTTPS_PROXY.
+		grpc.WithNoProxy(),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           grpcbackoff.Config{BaseDelay: minRedial, Multiplier: 2, Jitter: 0.25, MaxDelay: MaxRedial},
 			MinConnectTimeout: dialTimeout,

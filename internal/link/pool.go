@@ -146,7 +146,7 @@ func (p *Pool) probe(ctx context.Context, addr string, timeout time.Duration) (*
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	broker, err := wire.NewAdminServiceClient(c).DescribeBroker(ctx, &wire.DescribeBrokerRequest{})
+	broker, err := wire.NewAdminServiceClient(signedConn{conn: c}).DescribeBroker(ctx, &wire.DescribeBrokerRequest{})
 	if err != nil {
 		failure := wire.Unavailablef("%s: %s", addr, wire.AsError(err).GetReason())
 		if len(status.Convert(err).Details()) == 0 {
