@@ -44,6 +44,20 @@ func publishContext(msg *message.Message) context.Context {
 	return ctx
 }
 
+// effectContext returns the context for the work of the inbox or the guard.
+//
+// Watermill's InstantAck middleware has confirmed the message by now, which ends
+// its context. It will not come again, so work that was cancelled would be lost,
+// and the router logs no such error.
+func effectContext(msg *message.Message) context.Context {
+	select {
+	case <-msg.Acked():
+		return context.WithoutCancel(msg.Context())
+	default:
+		return msg.Context()
+	}
+}
+
 // messageContext ends with the lease, after its timeout, or when end is called.
 //
 // It is context.WithCancel(lease), put off until someone asks: every worker

@@ -55,7 +55,7 @@ func (h guardHandler) handle(msg *message.Message) ([]*message.Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx := msg.Context()
+	ctx := effectContext(msg)
 	var returned []*message.Message
 	kept, err := h.Guard.Do(ctx, entry, func(ctx context.Context) (_ []byte, err error) {
 		if returned, err = callWithStandIn(ctx, h.next, msg); err != nil {

@@ -80,9 +80,9 @@ func (h inboxHandler[T]) handle(msg *message.Message) error {
 	if h.producer == nil {
 		return h.inbox.Handler(func(ctx context.Context, tx T, _ *lanemq.Delivery) error {
 			return h.callNext(ctx, tx, nil, msg)
-		})(msg.Context(), delivery)
+		})(effectContext(msg), delivery)
 	}
-	return txn.Run(msg.Context(), h.producer, func(ctx context.Context, tx T, out *txn.Messages) error {
+	return txn.Run(effectContext(msg), h.producer, func(ctx context.Context, tx T, out *txn.Messages) error {
 		if first, err := h.inbox.Record(ctx, tx, delivery); err != nil || !first {
 			return err
 		}
