@@ -14,9 +14,17 @@ func valueKey(version uint64, key string) []byte {
 }
 
 // Swap implements [catalog.Store].
-func (s *Store) Swap(_ context.Context, e catalog.Entry) (uint64, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *Store) Swap(_ context.Context, e catalog.Entry) (version uint64, err error) {
+	if err := s.decide(func() (err error) {
+		version, err = s.swap(e)
+		return err
+	}); err != nil {
+		return 0, err
+	}
+	return version, nil
+}
+
+func (s *Store) swap(e catalog.Entry) (uint64, error) {
 	entryKey, lastKey := append([]byte{spaceEntry}, e.Key...), []byte{spaceLast}
 	if version, err := s.number(entryKey); err != nil || version != e.Version {
 		return 0, err
@@ -39,10 +47,12 @@ func (s *Store) Swap(_ context.Context, e catalog.Entry) (uint64, error) {
 }
 
 // Changes implements [catalog.Store].
-func (s *Store) Changes(ctx context.Context, after uint64) ([]catalog.Entry, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return changes(ctx, s.db, after)
+func (s *Store) Changes(ctx context.Context, after uint64) (entries []catalog.Entry, err error) {
+	err = s.decide(func() (err error) {
+		entries, err = changes(ctx, s.db, after)
+		return err
+	})
+	return entries, err
 }
 
 func changes(ctx context.Context, in pebble.Reader, after uint64) ([]catalog.Entry, error) {

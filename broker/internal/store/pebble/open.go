@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lanemq/lanemq/broker/internal/pebbledb"
 	"github.com/lanemq/lanemq/broker/internal/store"
 )
 
@@ -30,6 +31,9 @@ const (
 	memTableBytes = 8 << 20
 	// The node caches batches itself; this is for Pebble's index blocks.
 	blockCacheBytes = 16 << 20
+	// freeDelay is how soon deleted batches begin to give up their space. Pebble would
+	// wait for a full memtable, which never comes while a full disk refuses publishes.
+	freeDelay = 5 * time.Second
 )
 
 // Open opens the store in dir, and makes it if dir is missing or empty.
@@ -42,7 +46,7 @@ func Open(files vfs.FS, dir string, log *slog.Logger) (_ *Store, err error) {
 		return nil, err
 	}
 	lock, err := pebble.LockDirectory(dir, files)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+	if errno, system := errors.AsType[syscall.Errno](err); system && errno != syscall.EAGAIN {
 		return nil, fmt.Errorf("cannot write to the data folder: %w", err)
 	} else if err != nil {
 		return nil, fmt.Errorf("the data folder %s is in use by another broker: %w", dir, err)
@@ -57,28 +61,27 @@ func Open(files vfs.FS, dir string, log *slog.Logger) (_ *Store, err error) {
 			return nil, err
 		}
 	}
-	db, err := pebble.Open(dir, options(files, lock, log))
-	if err != nil {
+	s := &Store{
+		lock: lock, files: files, dir: dir, log: log,
+		epochs: map[uint64]uint64{}, eventual: map[uint64]bool{}, snapshots: map[*snapshot]bool{},
+	}
+	if err := s.open(); err != nil {
 		return nil, err
 	}
-	return &Store{db: db, lock: lock, files: files, dir: dir, syncer: startSyncer(db, log), epochs: map[uint64]uint64{}}, nil
+	s.syncer = startSyncer(s.sync)
+	return s, nil
 }
 
-func options(files vfs.FS, lock *pebble.Lock, log *slog.Logger) *pebble.Options {
+func options(files vfs.FS, lock *pebble.Lock) *pebble.Options {
 	o := &pebble.Options{
-		FS: files, Lock: lock, Logger: logger{log},
+		FS: files, Lock: lock,
 		// From this format on, Pebble tells damage within its log from a torn tail.
 		FormatMajorVersion:          pebble.FormatValueSeparation,
 		MemTableSize:                memTableBytes,
 		MemTableStopWritesThreshold: 4,
 		CacheSize:                   blockCacheBytes,
 		L0StopWritesThreshold:       100,
-		EventListener: &pebble.EventListener{
-			// The default ends the process. The read fails anyway, and stops one partition.
-			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				log.Error("the store has a corrupt file", "file", info.Path, "error", info.Details)
-			},
-		},
+		FlushDelayDeleteRange:       freeDelay,
 	}
 	// A batch never changes, so compactions should move a reference to it
 	// rather than copy it.
@@ -109,15 +112,11 @@ func makeFolder(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	return syncFolder(files, parent)
-}
-
-func syncFolder(files vfs.FS, dir string) error {
-	folder, err := files.OpenDir(dir)
-	if err != nil {
-		return err
+	if err := pebbledb.SyncFolder(files, parent); err != nil {
+		// Or the next try would take it for a folder that is on disk.
+		return errors.Join(err, files.Remove(dir))
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return nil
 }
 
 // checkFormat reports whether dir has a store, and fails if it has anything else.
@@ -167,23 +166,5 @@ func writeFormat(files vfs.FS, dir string) error {
 	if err := files.Rename(path+".new", path); err != nil {
 		return err
 	}
-	return syncFolder(files, dir)
-}
-
-// logger passes Pebble's messages on.
-type logger struct{ log *slog.Logger }
-
-func (l logger) Infof(format string, args ...any) {
-	l.log.Debug("pebble", "message", fmt.Sprintf(format, args...))
-}
-
-func (l logger) Errorf(format string, args ...any) {
-	l.log.Error("pebble", "message", fmt.Sprintf(format, args...))
-}
-
-// Fatalf must not return. Pebble calls it when a write to its log has failed,
-// after which only a restart can tell what is on disk.
-func (l logger) Fatalf(format string, args ...any) {
-	l.Errorf(format, args...)
-	panic("lanemq: the store cannot go on: " + fmt.Sprintf(format, args...))
+	return pebbledb.SyncFolder(files, dir)
 }

@@ -3,6 +3,7 @@ package pebble
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 
 	"github.com/cespare/xxhash/v2"
@@ -25,36 +26,78 @@ func Exists(files vfs.FS, dir string) (bool, error) {
 // History implements [store.Store]. Nothing tells a copy of a folder from the
 // original: inodes and times are reused, and change for other reasons.
 func (s *Store) History(ctx context.Context) (history uint64, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	version, err := s.number(append([]byte{spaceEntry}, catalog.HistoryKey...))
-	if err != nil || version == 0 {
-		return 0, err
-	}
-	key := valueKey(version, catalog.HistoryKey)
-	err = scan(ctx, s.db, key, key, func(_, value []byte) bool {
-		history = xxhash.Sum64(value)
-		return false
+	err = s.decide(func() error {
+		version, err := s.number(append([]byte{spaceEntry}, catalog.HistoryKey...))
+		if err != nil || version == 0 {
+			return err
+		}
+		key := valueKey(version, catalog.HistoryKey)
+		return scan(ctx, s.db, key, key, func(_, value []byte) bool {
+			history = xxhash.Sum64(value)
+			return false
+		})
 	})
 	return history, err
 }
 
-type snapshot struct{ *pebble.Snapshot }
+// snapshot ends with the database that it was taken of.
+type snapshot struct {
+	store *Store
+	view  *pebble.Snapshot // nil once it is released
+}
 
 // Snapshot implements [store.Store].
 func (s *Store) Snapshot(context.Context) (store.Snapshot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return snapshot{s.db.NewSnapshot()}, nil
+	taken := &snapshot{store: s}
+	if err := s.decide(func() error {
+		taken.view, s.snapshots[taken] = s.db.NewSnapshot(), true
+		return nil
+	}); err != nil {
+		return nil, errors.Join(err, taken.Close())
+	}
+	return taken, nil
 }
 
-func (s snapshot) Entries(ctx context.Context) ([]catalog.Entry, error) {
-	return changes(ctx, s.Snapshot, 0)
+func (s *snapshot) Close() error {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.store.life.RLock()
+	defer s.store.life.RUnlock()
+	return s.release()
 }
 
-func (s snapshot) Batches(ctx context.Context, partition uint64, from store.Position, maxBytes int) (batches []store.Batch, err error) {
+func (s *snapshot) release() (err error) {
+	if s.view != nil {
+		err, s.view = s.view.Close(), nil
+		delete(s.store.snapshots, s)
+	}
+	return err
+}
+
+func (s *snapshot) use(f func() error) error {
+	return s.store.use(func() error {
+		if s.view == nil {
+			return fmt.Errorf("the snapshot has ended: %w", s.store.failure)
+		}
+		return f()
+	})
+}
+
+func (s *snapshot) scan(ctx context.Context, from, prefix []byte, visit func(key, value []byte) bool) error {
+	return s.use(func() error { return scan(ctx, s.view, from, prefix, visit) })
+}
+
+func (s *snapshot) Entries(ctx context.Context) (entries []catalog.Entry, err error) {
+	err = s.use(func() (err error) {
+		entries, err = changes(ctx, s.view, 0)
+		return err
+	})
+	return entries, err
+}
+
+func (s *snapshot) Batches(ctx context.Context, partition uint64, from store.Position, maxBytes int) (batches []store.Batch, err error) {
 	prefix := partitionKey(spaceBatch, partition)
-	err = scan(ctx, s.Snapshot, batchKey(partition, from), prefix, func(key, value []byte) bool {
+	err = s.scan(ctx, batchKey(partition, from), prefix, func(key, value []byte) bool {
 		key = key[len(prefix):]
 		batches = append(batches, store.Batch{Position: store.Position{NextOffset: be.Uint64(key), Sequence: be.Uint64(key[8:])}, Data: value})
 		maxBytes -= len(value)
@@ -63,9 +106,9 @@ func (s snapshot) Batches(ctx context.Context, partition uint64, from store.Posi
 	return batches, err
 }
 
-func (s snapshot) Chunks(ctx context.Context, partition uint64, from string, maxBytes int) (chunks []store.Chunk, err error) {
+func (s *snapshot) Chunks(ctx context.Context, partition uint64, from string, maxBytes int) (chunks []store.Chunk, err error) {
 	prefix := partitionKey(spaceChunk, partition)
-	err = scan(ctx, s.Snapshot, chunkKey(partition, from), prefix, func(key, value []byte) bool {
+	err = s.scan(ctx, chunkKey(partition, from), prefix, func(key, value []byte) bool {
 		chunks = append(chunks, store.Chunk{Key: string(key[len(prefix):]), Data: value})
 		maxBytes -= len(key) + len(value)
 		return maxBytes > 0

@@ -1,11 +1,8 @@
 package pebble
 
 import (
-	"log/slog"
 	"sync"
 	"time"
-
-	"github.com/cockroachdb/pebble/v2"
 )
 
 // syncDelay is how long after an eventual write the sync that covers it begins,
@@ -13,21 +10,18 @@ import (
 const syncDelay = 50 * time.Millisecond
 
 // syncer makes eventual writes durable. Left alone, Pebble would keep them in
-// memory until its log's block is full. It takes no lock of the store's, so
+// memory until its log's block is full. It does not take the store's mu, so
 // that those writes do not wait behind it.
 type syncer struct {
 	unsynced, closing chan struct{}
 	running           sync.WaitGroup
 }
 
-func startSyncer(db *pebble.DB, log *slog.Logger) *syncer {
+func startSyncer(syncLog func()) *syncer {
 	s := &syncer{unsynced: make(chan struct{}, 1), closing: make(chan struct{})}
 	s.running.Go(func() {
 		for s.await() {
-			// An empty batch would not be committed at all.
-			if err := db.LogData(nil, pebble.Sync); err != nil {
-				log.Error("syncing the store failed", "error", err)
-			}
+			syncLog()
 		}
 	})
 	return s

@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lanemq/lanemq/broker/internal/pebbledb"
 )
 
 const (
@@ -30,7 +33,7 @@ const (
 	filterBitsPerID = 10
 )
 
-// database is made by the first write, and discarded when it proves corrupt.
+// database is made by the first write, and discarded when it proves corrupt or its disk fails.
 type database struct {
 	files   vfs.FS
 	dir     string
@@ -41,7 +44,7 @@ type database struct {
 	garbage atomic.Int64 // about the bytes deleted since the last tidy
 
 	mu sync.RWMutex // held to read while db is in use
-	db *pebble.DB   // nil while the store is empty
+	db *pebbledb.DB // nil while the store is empty
 }
 
 // Open opens the store in dir, which is made if it is missing. A store that is
@@ -76,12 +79,16 @@ func (d *database) load() error {
 	}
 	o := d.options()
 	o.ErrorIfNotExists = true
-	d.db, err = pebble.Open(d.dir, o)
+	d.db, err = d.open(o)
 	// Pebble does not mark all damage as such, so go by what is not damage.
 	if _, system := errors.AsType[syscall.Errno](err); err == nil || system && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return d.discard(err.Error())
+}
+
+func (d *database) open(o *pebble.Options) (*pebbledb.DB, error) {
+	return pebbledb.Open(d.dir, o, d.log, func() { d.corrupt.Store(true) })
 }
 
 func isOurs(name string) bool {
@@ -114,19 +121,13 @@ func (d *database) wipe() error {
 	return errors.Join(err, d.syncFolder())
 }
 
-func (d *database) syncFolder() error {
-	folder, err := d.files.OpenDir(d.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
-}
+func (d *database) syncFolder() error { return pebbledb.SyncFolder(d.files, d.dir) }
 
 func (d *database) create() error {
 	if err := d.wipe(); err != nil {
 		return err
 	}
-	db, err := pebble.Open(d.dir, d.options())
+	db, err := d.open(d.options())
 	if err != nil {
 		return err
 	}
@@ -142,7 +143,7 @@ func (d *database) create() error {
 }
 
 // use calls f, unless the store is empty and need not be made. If f meets
-// corruption, it is tried once more on an empty store.
+// corruption or a failed disk, it is tried once more on an empty store.
 func (d *database) use(ctx context.Context, create bool, f func(*pebble.DB) error) (err error) {
 	for range 2 {
 		if err = ctx.Err(); err == nil {
@@ -153,7 +154,9 @@ func (d *database) use(ctx context.Context, create bool, f func(*pebble.DB) erro
 		}
 		d.mu.RLock()
 		if d.db != nil {
-			if err = f(d.db); pebble.IsCorruptionError(err) || errors.Is(err, errMalformed) {
+			err = f(d.db.DB)
+			if failure := d.db.Failure(); failure != nil || pebble.IsCorruptionError(err) || errors.Is(err, errMalformed) {
+				err = cmp.Or(failure, err)
 				d.corrupt.Store(true)
 			}
 		}
@@ -178,11 +181,15 @@ func (d *database) prepare(create bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.corrupt.Load() {
+		reason := "it is corrupt"
 		if d.db != nil {
+			if failure := d.db.Failure(); failure != nil {
+				reason = failure.Error()
+			}
 			_ = d.db.Close() // Nothing in it is wanted.
 			d.db = nil
 		}
-		if err := d.discard("it is corrupt"); err != nil {
+		if err := d.discard(reason); err != nil {
 			return err
 		}
 	}
@@ -202,7 +209,7 @@ func (d *database) Close() (err error) {
 
 func (d *database) options() *pebble.Options {
 	o := &pebble.Options{
-		FS: d.files, Lock: d.lock, Logger: logger{d.log},
+		FS: d.files, Lock: d.lock,
 		FormatMajorVersion:          pebble.FormatValueSeparation,
 		CacheSize:                   cacheBytes,
 		MemTableSize:                memTableBytes,
@@ -212,10 +219,6 @@ func (d *database) options() *pebble.Options {
 		L0StopWritesThreshold: 64,
 		// Or an idle store would keep the files of entries that have all gone.
 		FlushDelayDeleteRange: time.Second,
-		EventListener: &pebble.EventListener{
-			// The default ends the process.
-			DataCorruption: func(pebble.DataCorruptionInfo) { d.corrupt.Store(true) },
-		},
 	}
 	for i := range o.Levels {
 		o.Levels[i].FilterPolicy = bloom.FilterPolicy(filterBitsPerID)
@@ -223,21 +226,4 @@ func (d *database) options() *pebble.Options {
 	// Digests do not shrink.
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	return o
-}
-
-// logger passes Pebble's messages on.
-type logger struct{ log *slog.Logger }
-
-func (l logger) Infof(format string, args ...any) {
-	l.log.Debug("pebble", "message", fmt.Sprintf(format, args...))
-}
-
-func (l logger) Errorf(format string, args ...any) {
-	l.log.Error("pebble", "message", fmt.Sprintf(format, args...))
-}
-
-// Fatalf must not return. Pebble calls it when a write to its log has failed.
-func (l logger) Fatalf(format string, args ...any) {
-	l.Errorf(format, args...)
-	panic("lanemq: the dedup store cannot go on: " + fmt.Sprintf(format, args...))
 }
