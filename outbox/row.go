@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lanemq/lanemq"
+	"github.com/lanemq/lanemq/internal/jsonl"
 	"github.com/lanemq/lanemq/internal/sqldb"
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -116,6 +117,9 @@ func decodeMetadata(text, binary []byte) (metadata map[string]string, err error)
 	}
 	if err := json.Unmarshal(text, &metadata); err != nil {
 		return nil, invalidf("the column metadata must be a JSON object of strings: %s", err)
+	}
+	if bytes.Contains(text, []byte(`\u`)) && jsonl.HasLoneSurrogate(text) {
+		return nil, invalidf("the column metadata has half of a surrogate pair")
 	}
 	// A null has been read as an empty string.
 	var nullable map[string]*string

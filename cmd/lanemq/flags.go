@@ -210,8 +210,9 @@ func (p *period) Set(text string) error {
 	d, err := time.ParseDuration(text)
 	if digits, ok := strings.CutSuffix(text, "d"); ok {
 		var days uint64
-		days, err = strconv.ParseUint(digits, 10, 16)
-		d = time.Duration(days) * 24 * time.Hour
+		if days, err = strconv.ParseUint(digits, 10, 64); days <= math.MaxInt64/uint64(24*time.Hour) {
+			d = time.Duration(days) * 24 * time.Hour
+		}
 	}
 	if err != nil || d <= 0 {
 		return errors.New("expected a duration above zero, such as 500ms, 10s, 72h or 30d")

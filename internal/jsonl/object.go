@@ -54,7 +54,7 @@ func (o Object) Text(name string) (string, error) {
 		var text string
 		err := json.Unmarshal(raw, &text)
 		// encoding/json would give U+FFFD for each, and so merge different keys.
-		if err == nil && strings.ContainsRune(text, utf8.RuneError) && hasLoneSurrogate(raw) {
+		if err == nil && strings.ContainsRune(text, utf8.RuneError) && HasLoneSurrogate(raw) {
 			return "", fmt.Errorf("field %q is %.40s, which has half of a surrogate pair", name, raw)
 		}
 		return text, err
@@ -67,7 +67,8 @@ func (o Object) Text(name string) (string, error) {
 // escapes matches a whole surrogate pair, half of one as a group, or any other escape.
 var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
 
-func hasLoneSurrogate(raw []byte) bool {
+// HasLoneSurrogate reports whether valid JSON has an escape that encoding/json would read as U+FFFD.
+func HasLoneSurrogate(raw []byte) bool {
 	return slices.ContainsFunc(escapes.FindAllSubmatch(raw, -1), func(match [][]byte) bool { return match[1] != nil })
 }
 
