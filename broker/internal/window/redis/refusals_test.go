@@ -35,7 +35,8 @@ func TestAUserWithoutAPasswordLogsIn(t *testing.T) {
 	t.Parallel()
 	url := testenv.Redis(t)
 	testenv.RedisDo(t, url, "ACL", "SETUSER", "node", "on", "nopass", "~*", "+@all")
-	s := open(t, "redis://node"+url[strings.Index(url, "@"):])
+	_, server, _ := strings.Cut(url, "@")
+	s := open(t, "redis://node@"+server)
 	require.NoError(t, s.Check(t.Context()))
 	assert.Equal(t, "node", s.client.Do(t.Context(), "ACL", "WHOAMI").Val())
 }
