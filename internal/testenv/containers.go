@@ -34,3 +34,17 @@ func OwnContainers(t testing.TB) (postgresImage string, opts []testcontainers.Co
 // runs in a container. It holds for the process, as t.Setenv would forbid
 // parallel tests.
 func publishOnLoopback() error { return os.Setenv("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1") }
+
+// RedisImage returns an image with Redis, for a test that has called [OwnContainers].
+func RedisImage(t testing.TB) string {
+	t.Helper()
+	e, err := findEngine()
+	if err != nil {
+		t.Fatalf("testenv: %v", err)
+	}
+	image, err := e.image(redisProgram)
+	if err != nil {
+		t.Fatalf("testenv: %v", err)
+	}
+	return image
+}

@@ -33,11 +33,15 @@ type Proxy struct {
 	mu    sync.Mutex // guards the fields below, and each link's fault
 	fault fault      // what new connections get
 	links map[*link]struct{}
+	// held are the directions whose bytes wait until released is closed.
+	held     fault
+	released chan struct{}
 }
 
 // link is one client's connection and the matching one to the target.
 type link struct {
 	cut   func()
+	gone  <-chan struct{} // closed by cut
 	fault fault
 }
 
@@ -49,7 +53,7 @@ func Start(t testing.TB, target string) *Proxy {
 	if err != nil {
 		t.Fatalf("proxy: %v", err)
 	}
-	p := &Proxy{listener: listener, target: target, links: map[*link]struct{}{}}
+	p := &Proxy{listener: listener, target: target, links: map[*link]struct{}{}, released: make(chan struct{})}
 	p.wg.Go(p.accept)
 	t.Cleanup(func() {
 		p.Refuse()
@@ -82,7 +86,44 @@ func (p *Proxy) Freeze() { p.inflict(dropRequests | dropReplies) }
 // its close included, on live and new connections.
 func (p *Proxy) DropReplies() { p.inflict(dropReplies) }
 
-// Restore closes the connections that a fault has touched, and lets new ones work.
+// Forget silently passes nothing on the live connections, as when a firewall
+// loses its state. New ones are treated as before.
+func (p *Proxy) Forget() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for l := range p.links {
+		l.fault |= dropRequests | dropReplies
+	}
+}
+
+// HoldRequests keeps back what clients send until Restore, which delivers it
+// late, as TCP does when a cut link returns.
+func (p *Proxy) HoldRequests() { p.hold(dropRequests) }
+
+// HoldReplies is [Proxy.HoldRequests] for what the target sends.
+func (p *Proxy) HoldReplies() { p.hold(dropReplies) }
+
+func (p *Proxy) hold(direction fault) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held |= direction
+}
+
+// awaitRelease returns once a direction is not held, or the link is cut.
+func (p *Proxy) awaitRelease(l *link, direction fault) {
+	p.mu.Lock()
+	held, released := p.held&direction != 0, p.released
+	p.mu.Unlock()
+	if held {
+		select {
+		case <-released:
+		case <-l.gone:
+		}
+	}
+}
+
+// Restore closes the connections that have lost bytes or may have, delivers what
+// was held on the others, and lets new ones work.
 func (p *Proxy) Restore() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -92,6 +133,8 @@ func (p *Proxy) Restore() {
 			l.cut()
 		}
 	}
+	close(p.released)
+	p.held, p.released = 0, make(chan struct{})
 }
 
 func (p *Proxy) inflict(f fault) {
@@ -119,7 +162,7 @@ func (p *Proxy) accept() {
 			return
 		}
 		ctx, cancel := context.WithCancel(context.Background())
-		l := &link{cut: func() {
+		l := &link{gone: ctx.Done(), cut: func() {
 			cancel()
 			_ = client.Close()
 		}}
@@ -158,6 +201,7 @@ func (p *Proxy) pump(l *link, dst, src net.Conn, drop fault) {
 	buf := make([]byte, 32<<10)
 	for {
 		n, err := src.Read(buf)
+		p.awaitRelease(l, drop)
 		if !p.suffers(l, drop) {
 			if _, writeErr := dst.Write(buf[:n]); writeErr != nil {
 				return
