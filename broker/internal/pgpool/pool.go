@@ -5,6 +5,7 @@ package pgpool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -42,6 +43,10 @@ type Pool struct {
 	life     context.Context // Its end closes every socket.
 	end      context.CancelFunc
 	discards sync.WaitGroup
+	// open ends when Close begins. A place in late lets one attempt to connect outlive its caller.
+	open context.Context
+	shut context.CancelFunc
+	late []chan struct{}
 
 	mu         sync.Mutex // guards the fields below
 	idle       [][]*conn
@@ -57,8 +62,9 @@ type Pool struct {
 func New(config *Config, options Options) *Pool {
 	p := &Pool{config: config, options: options, idle: make([][]*conn, len(options.Sizes)), busy: map[*conn]struct{}{}}
 	p.life, p.end = context.WithCancel(context.Background())
+	p.open, p.shut = context.WithCancel(context.Background())
 	for _, size := range options.Sizes {
-		p.slots = append(p.slots, make(chan struct{}, size))
+		p.slots, p.late = append(p.slots, make(chan struct{}, size)), append(p.late, make(chan struct{}, 1))
 	}
 	return p
 }
@@ -112,6 +118,47 @@ func (p *Pool) acquire(ctx context.Context, use Purpose) (*conn, error) {
 	if c := p.takeIdle(use); c != nil {
 		return c, nil
 	}
+	select {
+	case p.late[use] <- struct{}{}:
+		return p.connectPatiently(ctx, use)
+	default:
+		return p.add(ctx)
+	}
+}
+
+// connectPatiently goes on after ctx has ended, and keeps the connection for the
+// next call. Otherwise a server that is slow to accept one would never be reached
+// by calls with short deadlines, such as a lease's renewals, and each abandoned
+// attempt would slow it further.
+func (p *Pool) connectPatiently(ctx context.Context, use Purpose) (*conn, error) {
+	type result struct {
+		conn *conn
+		err  error
+	}
+	done := make(chan result)
+	p.discards.Go(func() {
+		defer func() { <-p.late[use] }()
+		attempt, cancel := context.WithTimeout(p.open, callTimeout)
+		defer cancel()
+		c, err := p.add(attempt)
+		select {
+		case done <- result{c, err}:
+		case <-ctx.Done():
+			if err == nil {
+				p.release(c, use, nil)
+			}
+		}
+	})
+	select {
+	case r := <-done:
+		return r.conn, r.err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("connecting to %s: %w", p.config.Name(), ctx.Err())
+	}
+}
+
+// add makes a connection, which counts as busy.
+func (p *Pool) add(ctx context.Context) (*conn, error) {
 	c, err := p.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -159,7 +206,8 @@ func (p *Pool) release(c *conn, use Purpose, err error) {
 	if gone && c.generation == p.generation {
 		p.reset()
 	}
-	if c.generation != p.generation || c.pg.IsClosed() || c.pg.TxStatus() != 'I' {
+	spare := len(p.idle[use]) == cap(p.slots[use]) || p.open.Err() != nil
+	if spare || c.generation != p.generation || c.pg.IsClosed() || c.pg.TxStatus() != 'I' {
 		p.discard(c)
 		return
 	}
@@ -204,6 +252,7 @@ func (p *Pool) SystemID() uint64 {
 
 // Close may be called only when no other call is running.
 func (p *Pool) Close() {
+	p.shut()
 	defer p.end()
 	defer time.AfterFunc(closeGrace, p.end).Stop()
 	p.mu.Lock()
