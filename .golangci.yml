@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [realorders]
+  build-tags: [realorders, faults]
 
 issues:
   max-issues-per-linter: 0
