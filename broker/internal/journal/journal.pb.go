@@ -1443,11 +1443,13 @@ func (x *PausedKey) GetKey() string {
 
 // Member is a consumer that may hold runs, and that a new primary must wait for.
 type Member struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
-	Consumer      []byte                 `protobuf:"bytes,2,opt,name=consumer,proto3" json:"consumer,omitempty"`
-	LeaseMs       uint32                 `protobuf:"varint,3,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
-	Priority      int32                  `protobuf:"zigzag32,4,opt,name=priority,proto3" json:"priority,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Group    uint32                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
+	Consumer []byte                 `protobuf:"bytes,2,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	LeaseMs  uint32                 `protobuf:"varint,3,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	Priority int32                  `protobuf:"zigzag32,4,opt,name=priority,proto3" json:"priority,omitempty"`
+	// That of its latest stream. Each new one repeats the join with its own.
+	Generation    uint64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1506,6 +1508,13 @@ func (x *Member) GetLeaseMs() uint32 {
 func (x *Member) GetPriority() int32 {
 	if x != nil {
 		return x.Priority
+	}
+	return 0
+}
+
+func (x *Member) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
 	}
 	return 0
 }
@@ -2793,12 +2802,15 @@ const file_lanemq_journal_v1_journal_proto_rawDesc = "" +
 	"\bseek_end\x18\x03 \x01(\x04R\aseekEnd\"3\n" +
 	"\tPausedKey\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"q\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\x91\x01\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x1a\n" +
 	"\bconsumer\x18\x02 \x01(\fR\bconsumer\x12\x19\n" +
 	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\x12\x1a\n" +
-	"\bpriority\x18\x04 \x01(\x11R\bpriority\"\xbb\x03\n" +
+	"\bpriority\x18\x04 \x01(\x11R\bpriority\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x05 \x01(\x04R\n" +
+	"generation\"\xbb\x03\n" +
 	"\x04Loan\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12 \n" +

@@ -2,9 +2,11 @@ package partition
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
@@ -33,12 +35,18 @@ func (p *Partition) Attach(a *wire.Attach, from uint64, wake func()) (*Consumer,
 		m = p.join(g, id, a)
 	case a.GetLeaseMs() != m.GetLeaseMs():
 		return nil, invalidf("a consumer cannot change the length of its lease")
-	case a.GetGeneration() <= m.generation:
+	case a.GetGeneration() <= m.GetGeneration():
 		return nil, wire.Unavailablef("the consumer has a newer stream")
+	default:
+		record := proto.CloneOf(m.Member)
+		record.Generation = a.GetGeneration()
+		p.record(&journal.Record{Kind: &journal.Record_Join{Join: record}})
 	}
+	// After a start, nobody knows which of its runs the member's lease still covers.
+	absent, had := m.absent, maps.Clone(m.runs)
 	p.resetMember(g, m, wire.Unavailablef("the consumer has a newer stream"))
 	p.renew(m)
-	c.member, m.consumer, m.generation, m.name = m, c, a.GetGeneration(), wire.Reason(a.GetName())
+	c.member, m.consumer, m.name = m, c, wire.Reason(a.GetName())
 	g.streams, g.called = g.streams+1, false
 	known := m.known
 	if a.GetTerm() == p.term {
@@ -46,6 +54,9 @@ func (p *Partition) Attach(a *wire.Attach, from uint64, wake func()) (*Consumer,
 	}
 	for _, reclaim := range a.GetReclaims() {
 		p.reclaim(c, reclaim, known)
+		if _, covered := had[reclaim.GetToken()]; covered || absent {
+			g.shield(m, reclaim)
+		}
 	}
 	g.wakeOne()
 	return c, nil
@@ -82,7 +93,7 @@ func (p *Partition) checkAttach(a *wire.Attach) *wire.Error {
 
 func (p *Partition) join(g *group, id uuid.UUID, a *wire.Attach) *member {
 	p.record(&journal.Record{Kind: &journal.Record_Join{Join: &journal.Member{
-		Group: g.GetId(), Consumer: id[:], LeaseMs: a.GetLeaseMs(), Priority: a.GetPriority(),
+		Group: g.GetId(), Consumer: id[:], LeaseMs: a.GetLeaseMs(), Priority: a.GetPriority(), Generation: a.GetGeneration(),
 	}}})
 	// Only when it is new, so that an old one's reconnect undoes no later change.
 	if a.GetIncarnation() == 0 {
@@ -94,6 +105,16 @@ func (p *Partition) join(g *group, id uuid.UUID, a *wire.Attach) *member {
 	p.renew(m)
 	p.watchLease(g, m)
 	return m
+}
+
+// shield keeps a key waiting for a handler that has its lease, and whose reclaim
+// was void. An earlier handler of the message, which had lost its own lease, can
+// cause that by reclaiming first.
+func (g *group) shield(m *member, r *wire.Reclaim) {
+	if _, has := m.runs[r.GetToken()]; !has && r.GetState() == wire.Reclaim_STATE_RUNNING && r.GetKey() != "" {
+		m.runs[r.GetToken()] = lease{key: r.GetKey()}
+		g.occupy(r.GetKey(), 1)
+	}
 }
 
 // reclaim brings a lane up to where a consumer had got on an earlier stream.
@@ -121,8 +142,11 @@ func (p *Partition) reclaim(c *Consumer, r *wire.Reclaim, known uint64) {
 		m.runs[r.GetToken()] = lease{key: r.GetKey()}
 		g.occupy(r.GetKey(), 1)
 	}
-	heldOrDead := func(offset uint64) bool { return g.failureOf(offset).GetState() != journal.Failure_STATE_UNSPECIFIED }
-	if c.atMostOnce || offsets[len(offsets)-1] >= known || slices.ContainsFunc(offsets, heldOrDead) {
+	// The lanes keep a dead message until that is durable, though it may be redriven or dropped by then.
+	past := func(offset uint64) bool {
+		return g.failureOf(offset).GetState() != journal.Failure_STATE_UNSPECIFIED || !p.owes(g, offset)
+	}
+	if c.atMostOnce || offsets[len(offsets)-1] >= known || slices.ContainsFunc(offsets, past) {
 		return
 	}
 	if r.GetState() == wire.Reclaim_STATE_FAILED && r.GetNack().GetAttempt() <= g.attempts(r.GetOffset()) {

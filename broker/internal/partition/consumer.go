@@ -29,6 +29,9 @@ type Consumer struct {
 	// waiting means that Lease last had nothing for it, and idle that it is in
 	// its group's list.
 	waiting, idle bool
+	// withheld is its next response, which waits for the batch withheldFor; see withhold.
+	withheld    *wire.ConsumeResponse
+	withheldFor uint64
 }
 
 type pendingRequest struct {
@@ -147,6 +150,9 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	if c.ended != nil {
 		return nil, c.ended
 	}
+	if c.withheld != nil {
+		return p.release(c), nil
+	}
 	g, m := c.group, c.member
 	var runs []*wire.Run
 	var spare []wire.Run // made many at a time
@@ -180,6 +186,9 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 	c.toldStarved = canSend && g.hasRunFor(c) && g.lanes.Starved()
 	response := &wire.ConsumeResponse{
 		Runs: runs, ChosenAfter: c.heard, Term: p.term, Incarnation: g.GetIncarnation(), Starved: c.toldStarved, RetainedBefore: g.GetRetainedBefore(),
+	}
+	if p.withhold(c, response) {
+		return nil, nil
 	}
 	p.Acknowledge(c, response)
 	return response, nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lanemq/lanemq/broker/internal/journal"
+	"github.com/lanemq/lanemq/internal/wire"
 	"github.com/lanemq/lanemq/ordering"
 )
 
@@ -190,6 +191,29 @@ func (p *Partition) confirmExpired(g *group, offsets []uint64) {
 	if len(offsets) > 0 {
 		p.confirmAs(journal.Confirm_CAUSE_EXPIRED, g, offsets)
 		p.changeGroup(g, func(record *journal.Group) { record.Expired += uint64(len(offsets)) })
+		g.expiredIn = p.nextSequence()
 		g.wakeOne()
 	}
+}
+
+// withhold keeps back a response whose runs may have passed an expiry that is not
+// durable. After a crash, their reclaim would confirm that message as handled, and
+// nothing would count it. The runs are chosen first and sent later, because a lane
+// that waited instead would starve while its messages go on expiring.
+func (p *Partition) withhold(c *Consumer, response *wire.ConsumeResponse) bool {
+	if len(response.GetRuns()) == 0 || c.group.expiredIn <= p.writes.durable.sequence {
+		return false
+	}
+	c.withheld, c.withheldFor = response, c.group.expiredIn
+	p.whenDurable(c.wake)
+	return true
+}
+
+// release returns c's withheld response, or nil if that must still wait.
+func (p *Partition) release(c *Consumer) (response *wire.ConsumeResponse) {
+	if c.withheldFor <= p.writes.durable.sequence {
+		response, c.withheld = c.withheld, nil
+		p.Acknowledge(c, response)
+	}
+	return response
 }

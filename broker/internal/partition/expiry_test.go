@@ -204,6 +204,8 @@ func TestExpiryLeavesARunningMessageAndTakesThoseBehindIt(t *testing.T) {
 	require.Empty(t, r.runs(c))
 
 	r.send(c, &wire.Report{Token: running[0].GetToken(), Confirmed: 1, End: true})
+	require.Empty(t, r.runs(c), "the expiries are not durable")
+	r.settle()
 	assert.Equal(t, []uint64{3}, r.runs(c)[0].GetOffsets())
 	assert.EqualValues(t, 2, r.Status().GetGroups()[0].GetExpired())
 }

@@ -44,6 +44,8 @@ type group struct {
 	// confirms are for the open batch. lastConfirm is the latest of them.
 	confirms    *journal.Confirm
 	lastConfirm uint64
+	// expiredIn is the batch that has its latest expiries.
+	expiredIn uint64
 	// handled and failedAttempts count from the load.
 	handled, failedAttempts uint64
 

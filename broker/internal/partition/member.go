@@ -16,7 +16,9 @@ import (
 //
 // Runs are not journaled, which would cost each one a write. Membership is. So
 // after a restart the group knows who may be running something, and waits for
-// each of them to say what, or for its lease to end.
+// each of them to say what, or for its lease to end. So is each stream's
+// generation, or the late start of one that the consumer has long given up
+// could tell a new primary that nothing is running.
 type member struct {
 	*journal.Member
 	runs      map[uint64]lease // by token
@@ -24,9 +26,8 @@ type member struct {
 	expires   int64
 	timer     *timer
 
-	consumer   *Consumer // its stream, if it has one
-	generation uint64
-	name       string
+	consumer *Consumer // its stream, if it has one
+	name     string
 	// absent means that it has not attached since the start.
 	absent bool
 	// known is the offset below which it may have had runs from an earlier
@@ -84,8 +85,12 @@ func (m *member) lease() time.Duration { return time.Duration(m.GetLeaseMs()) * 
 
 func (p *Partition) putMember(g *group, record *journal.Member) {
 	id := storedID(record.GetConsumer())
-	g.members[id] = &member{Member: record, runs: map[uint64]lease{}}
-	g.rank(record.GetPriority(), 1)
+	if m := g.members[id]; m != nil {
+		m.Member = record
+	} else {
+		g.members[id] = &member{Member: record, runs: map[uint64]lease{}}
+		g.rank(record.GetPriority(), 1)
+	}
 	p.checkpoint.put(memberKey(g, id), func() *journal.Chunk {
 		return &journal.Chunk{Kind: &journal.Chunk_Member{Member: record}}
 	})

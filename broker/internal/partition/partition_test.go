@@ -64,7 +64,14 @@ func (r *rig) runs(c *partition.Consumer) []*wire.Run {
 // consume confirms every run that does not start at a stuck offset, and leaves.
 func (r *rig) consume(group string, stuck ...uint64) (handled []uint64) {
 	c := r.join(group, 1)
-	for runs := r.runs(c); len(runs) > 0; runs = r.runs(c) {
+	next := func() []*wire.Run {
+		if runs := r.runs(c); len(runs) > 0 {
+			return runs
+		}
+		r.settle() // runs that pass an expiry wait for it
+		return r.runs(c)
+	}
+	for runs := next(); len(runs) > 0; runs = next() {
 		for _, run := range runs {
 			if !slices.Contains(stuck, run.GetOffsets()[0]) {
 				r.send(c, &wire.Report{Token: run.GetToken(), Confirmed: uint32(len(run.GetOffsets())), End: true})

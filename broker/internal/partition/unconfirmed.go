@@ -75,6 +75,11 @@ func (s *segment) owedBy(g *group) bitset {
 	return nil
 }
 
+func (p *Partition) owes(g *group, offset uint64) bool {
+	s := p.segmentOf(offset)
+	return s != nil && s.owedBy(g).has(int(offset-s.first))
+}
+
 // settle ends g's debt for a message that was confirmed or rolled back.
 func (p *Partition) settle(g *group, offset uint64) {
 	u := g.recent
