@@ -51,10 +51,11 @@ func TestLateWordFromALostLeaseDoesNotFreeARunningKey(t *testing.T) {
 	require.Len(t, r.runs(first), 1)
 	r.age(2 * lease)
 	token := r.runs(r.join("g", 2))[0].GetToken()
+	r.comeBack(1, 2)
 	r.publish("A")
 
 	r.restart()
-	first = r.comeBack(1, 2, &wire.Reclaim{State: wire.Reclaim_STATE_HANDLED, Offset: 0})
+	first = r.comeBack(1, 3, &wire.Reclaim{State: wire.Reclaim_STATE_HANDLED, Offset: 0})
 	var second *partition.Consumer
 	for generation := range uint64(2) {
 		second = r.comeBack(2, 2+generation, &wire.Reclaim{State: wire.Reclaim_STATE_RUNNING, Token: token, Offset: 0})
@@ -88,12 +89,14 @@ func TestARepeatedNackDoesNotBringADroppedMessageBack(t *testing.T) {
 		r.ok(refusal)
 		require.EqualValues(t, 1, n)
 	}
-	c, nack := r.join("g", 1), &wire.Nack{Attempt: 1}
+	r.join("g", 1)
 	r.publish("A")
+	r.restart() // so that a reclaim counts without a term
+	c, nack := r.comeBack(1, 2), &wire.Nack{Attempt: 1}
 	r.send(c, &wire.Report{Token: r.runs(c)[0].GetToken(), End: true, Nack: nack})
 	manage(wire.Resolve_ACTION_SKIP)
 	manage(wire.Resolve_ACTION_DROP)
 
-	r.comeBack(1, 2, &wire.Reclaim{State: wire.Reclaim_STATE_FAILED, Offset: 0, Nack: nack})
+	r.comeBack(1, 3, &wire.Reclaim{State: wire.Reclaim_STATE_FAILED, Offset: 0, Nack: nack})
 	assert.Zero(t, r.Status().GetGroups()[0].GetFailing())
 }
