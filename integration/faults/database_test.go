@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -147,10 +148,15 @@ func (d *database) crash() {
 
 // fill leaves the primary's disk no room. With inLog, the log needs some at once, which is a panic.
 func (d *database) fill(inLog bool) {
-	d.primary.shell(`LC_ALL=C dd if=/dev/zero of=` + disk + `/filler bs=1M 2>&1 | grep 'No space left'`)
+	// Writing all of it would be slow. The last 16 MiB allow for what the server takes meanwhile.
+	d.primary.shell(`cd ` + disk + `
+		fallocate -l $(($(stat -f -c '%a * %S' .) - (16 << 20))) filler
+		LC_ALL=C dd if=/dev/zero bs=1M 2>&1 >>filler | grep 'No space left'`)
 	if inLog {
+		ctx, cancel := context.WithTimeout(d.t.Context(), 5*time.Second)
+		defer cancel()
 		// The server may have panicked already.
-		_ = d.holds(d.t.Context(), "postgres", `SELECT pg_switch_wal() IS NOT NULL`)
+		_ = d.holds(ctx, "postgres", `SELECT pg_switch_wal() IS NOT NULL`)
 	}
 }
 

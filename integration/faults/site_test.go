@@ -3,7 +3,9 @@
 package faults
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -196,9 +198,23 @@ func (b *box) thaw() {
 func (b *box) shell(script string) {
 	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
 	defer cancel()
-	code, output, err := b.container.Exec(ctx, []string{"/bin/sh", "-c", script})
+	// The container's own Exec would leave a connection to the engine open.
+	exec, err := b.engine.ExecCreate(ctx, b.container.ID, client.ExecCreateOptions{
+		Cmd: []string{"/bin/sh", "-c", script}, AttachStdout: true, AttachStderr: true,
+	})
 	require.NoError(b.t, err, b.name)
-	text, err := io.ReadAll(output)
+	output, err := b.engine.ExecAttach(ctx, exec.ID, client.ExecAttachOptions{})
 	require.NoError(b.t, err, b.name)
-	require.Zero(b.t, code, "%s in %s: %q", script, b.name, text)
+	defer output.Close()
+	defer context.AfterFunc(ctx, output.Close)()
+	text, err := io.ReadAll(output.Reader)
+	require.NoError(b.t, err, b.name)
+	b.await("the script has ended", func(ctx context.Context) error {
+		state, err := b.engine.ExecInspect(ctx, exec.ID, client.ExecInspectOptions{})
+		if err != nil || state.Running {
+			return fmt.Errorf("%s: %w", script, cmp.Or(err, errors.New("still running")))
+		}
+		require.Zero(b.t, state.ExitCode, "%s in %s: %q", script, b.name, text)
+		return nil
+	})
 }

@@ -45,6 +45,8 @@ type figure struct {
 	samples []float64
 	// slack is a rise that means nothing, and perDecision adds to it.
 	slack, perDecision float64
+	// inSum is for one that is judged only as part of another.
+	inSum bool
 }
 
 type soak struct {
@@ -124,14 +126,22 @@ func (s *soak) add(name string, value float64, limits figure) {
 func (s *soak) sample() {
 	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
 	defer cancel()
+	// A forwarded client takes its streams along when it changes nodes, so the cluster's are added up.
+	var goroutines, files float64
 	for _, n := range slices.Concat(s.cluster.nodes, s.single.nodes) {
+		clustered := slices.Contains(s.cluster.nodes, n)
 		metrics, err := n.metrics(ctx)
 		require.NoError(s.t, err)
 		s.add(n.name+" resident MiB", metrics["process_resident_memory_bytes"]/mib, figure{slack: 2, perDecision: decisionMemoryMiB})
 		s.add(n.name+" heap goal MiB", metrics["go_memstats_next_gc_bytes"]/mib, figure{slack: 1, perDecision: decisionMemoryMiB})
-		s.add(n.name+" goroutines", metrics["go_goroutines"], figure{slack: 2})
-		s.add(n.name+" open files", metrics["process_open_fds"], figure{slack: 2})
+		s.add(n.name+" goroutines", metrics["go_goroutines"], figure{slack: 2, inSum: clustered})
+		s.add(n.name+" open files", metrics["process_open_fds"], figure{slack: 2, inSum: clustered})
+		if clustered {
+			goroutines, files = goroutines+metrics["go_goroutines"], files+metrics["process_open_fds"]
+		}
 	}
+	s.add("cluster goroutines", goroutines, figure{slack: 2})
+	s.add("cluster open files", files, figure{slack: 2})
 
 	var tables float64
 	require.NoError(s.t, s.db.with(ctx, "postgres", func(conn *pgx.Conn) error {
@@ -171,7 +181,7 @@ func (s *soak) judge(decisions float64) {
 		t := trendOf(f.samples)
 		fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t%.1f\n", name, t[0], t[1], t[2], slices.Max(f.samples))
 		fmt.Fprintf(all, "%s: %.1f\n", name, f.samples)
-		if t.keepsGrowing(f.slack + f.perDecision*decisions) {
+		if !f.inSum && t.keepsGrowing(f.slack+f.perDecision*decisions) {
 			s.t.Errorf("%s keeps growing: %.1f", name, t)
 		}
 	}
