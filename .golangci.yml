@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [realorders, faults]
+  build-tags: [realorders, faults, mutants]
 
 issues:
   max-issues-per-linter: 0

@@ -17,7 +17,7 @@ APIDIFF := .tools/apidiff@v0.0.0-20261211212107-2c960c75c82f/apidiff
 PROTOC_GEN_GO := .tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := .tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
 
-.PHONY: build test test-deps lint lint-python compat generate bench
+.PHONY: build test sim power faults soak fuzz mutants test-deps lint lint-python compat generate bench
 
 build:
 	go build ./...
@@ -28,6 +28,36 @@ test: test-deps
 	CGO_ENABLED=1 $(GOTEST) -race ./...
 	$(GOTEST) -run '^TestNoRace' ./adapters/lanemill/...
 	cd bench && CGO_ENABLED=1 $(GOTEST) -race ./...
+
+# The long searches for a broken guarantee.
+SEED ?= 1
+SEEDS ?= 100000
+FAULTS ?= 200
+SOAK ?= 30m
+FUZZTIME ?= 1m
+SEARCH = go test -count=1 -v -timeout 0
+
+sim:
+	$(SEARCH) ./broker/internal/sim -run Guarantees -sim.first $(SEED) -sim.seeds $(SEEDS)
+
+power:
+	$(SEARCH) ./broker -run 'APowerCut|ADiskError' -disk.all -disk.seed $(SEED)
+
+faults: test-deps
+	$(SEARCH) -tags faults ./integration/faults -run TestFaults -faults $(FAULTS) -seed $(SEED)
+
+soak: test-deps
+	$(SEARCH) -tags faults ./integration/faults -run TestSoak -soak $(SOAK)
+
+# go test fuzzes one target at a time.
+fuzz:
+	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=: read -r file target; do \
+		echo "$${target#func }"; \
+		go test "$${file%/*}" -run NONE -fuzz "^$${target#func }\$$" -fuzztime $(FUZZTIME); \
+	done
+
+mutants: test-deps
+	$(SEARCH) -tags mutants ./integration/mutants
 
 test-deps:
 	@sh .ci/test-deps

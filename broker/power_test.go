@@ -17,6 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lanemq/lanemq/broker/internal/pebbledb/crashtest"
 )
 
 var (
@@ -45,26 +47,8 @@ func eachFile(t *testing.T, files vfs.FS, dir string, visit func(name string, da
 	}
 }
 
-func afterCut(files *vfs.MemFS, unsyncedPercent int, random *rand.Rand) *vfs.MemFS {
+func afterCut(files *crashtest.Disk, unsyncedPercent int, random *rand.Rand) *vfs.MemFS {
 	return files.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: unsyncedPercent, RNG: random})
-}
-
-// cuttable keeps a cut out of the calls that take MemFS's lock twice, which would deadlock.
-type cuttable struct {
-	*vfs.MemFS
-	cutting *sync.Mutex
-}
-
-func (c cuttable) Lock(name string) (io.Closer, error) {
-	c.cutting.Lock()
-	defer c.cutting.Unlock()
-	return c.MemFS.Lock(name)
-}
-
-func (c cuttable) ReuseForWrite(oldName, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	c.cutting.Lock()
-	defer c.cutting.Unlock()
-	return c.MemFS.ReuseForWrite(oldName, name, category)
 }
 
 // powerCut is what a disk would hold, and how far the script had got.
@@ -75,7 +59,7 @@ type powerCut struct {
 }
 
 func TestAPowerCutAtAnyWriteLosesNothingThatWasAcked(t *testing.T) {
-	script, files := newDiskScript(), vfs.NewCrashableMem()
+	script, files := newDiskScript(), crashtest.NewDisk()
 	random := rand.New(rand.NewPCG(*diskSeed, 0))
 	var mu sync.Mutex
 	var cuts []*powerCut
@@ -88,7 +72,7 @@ func TestAPowerCutAtAnyWriteLosesNothingThatWasAcked(t *testing.T) {
 			cuts = append(cuts, c)
 		}
 	}
-	require.NoError(t, script.run(t.Context(), errorfs.Wrap(cuttable{files, &mu}, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	require.NoError(t, script.run(t.Context(), errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
 			cut(fmt.Sprintf("before %s", diskOperation(op)))
 		}
@@ -138,7 +122,7 @@ func diskOperation(op errorfs.Op) string {
 
 // runWithError fails the nth operation of a kind, and returns how many there were of each.
 func runWithError(t *testing.T, kind string, nth int) map[string]int {
-	script, files := newDiskScript(), vfs.NewCrashableMem()
+	script, files := newDiskScript(), crashtest.NewDisk()
 	var mu sync.Mutex
 	counts := map[string]int{}
 	err := script.run(t.Context(), errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
@@ -186,7 +170,7 @@ func TestADiskErrorAtAnyOperationGivesNoFalseAck(t *testing.T) {
 }
 
 func TestDamageToTheDedupFolderLetsNoDuplicateIn(t *testing.T) {
-	script, files := newDiskScript(), vfs.NewCrashableMem()
+	script, files := newDiskScript(), crashtest.NewDisk()
 	require.NoError(t, script.run(t.Context(), files, func() {}))
 	eachFile(t, files, "srv/data/"+windowDir, func(name string, data []byte) {
 		t.Run(name, func(t *testing.T) {

@@ -24,6 +24,7 @@ import (
 	"github.com/lanemq/lanemq/broker/internal/catalog"
 	"github.com/lanemq/lanemq/broker/internal/cluster"
 	"github.com/lanemq/lanemq/broker/internal/partition"
+	"github.com/lanemq/lanemq/broker/internal/pebbledb/crashtest"
 	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/broker/internal/store/pebble"
 	"github.com/lanemq/lanemq/broker/internal/window"
@@ -118,7 +119,7 @@ func (f *fixture) mustDrain(topic, group string) []string {
 }
 
 func TestEveryAckedMessageSurvivesLosingAllUnsyncedBytes(t *testing.T) {
-	files := vfs.NewCrashableMem()
+	files := crashtest.NewDisk()
 	f := startOn(t, openStore(t, files, "data/node"))
 	const rounds, each = 8, 2500
 	var acked atomic.Int64
@@ -218,7 +219,7 @@ func TestAWriteWithAnUnknownOutcomeIsStoredOnce(t *testing.T) {
 }
 
 func TestARestartReadsTheCheckpointAndNotTheJournal(t *testing.T) {
-	files := vfs.NewCrashableMem()
+	files := crashtest.NewDisk()
 	f := startOn(t, openStore(t, files, "data"))
 	const segments = 8
 	f.publish("orders", 0, segments*segmentMessages)

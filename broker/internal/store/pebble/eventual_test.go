@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lanemq/lanemq/broker/internal/pebbledb/crashtest"
 	"github.com/lanemq/lanemq/broker/internal/store"
 	"github.com/lanemq/lanemq/broker/internal/store/pebble"
 )
@@ -23,13 +24,13 @@ const patience = time.Minute
 type disk struct {
 	*pebble.Store
 	t     *testing.T
-	files *vfs.MemFS
+	files *crashtest.Disk
 	syncs sync.RWMutex // none ends while it is locked
 	close func() error
 }
 
 func onDisk(t *testing.T) *disk {
-	d := &disk{t: t, files: vfs.NewCrashableMem()}
+	d := &disk{t: t, files: crashtest.NewDisk()}
 	var err error
 	d.Store, err = pebble.Open(errorfs.Wrap(d.files, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lanemq/lanemq/broker/internal/pebbledb/crashtest"
 	"github.com/lanemq/lanemq/broker/internal/window"
 	"github.com/lanemq/lanemq/broker/internal/window/windowtest"
 )
@@ -25,7 +26,7 @@ func TestACrashLeavesAnEarlierState(t *testing.T) {
 	for n := range uint64(additions) {
 		all = append(all, windowtest.Entries(n*each, each, int64(n)*1000)...)
 	}
-	files, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 2))
+	files, random := crashtest.NewDisk(), rand.New(rand.NewPCG(1, 2))
 	s := open(t, files, "/")
 	defer s.Close()
 	var lost, survived int
