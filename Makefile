@@ -23,9 +23,13 @@ build:
 	go build ./...
 	go build -o lanemq ./cmd/lanemq
 
-# The second pass is for Watermill's TestReconnect, which has a data race of its own.
+# These have no goroutines, so the race detector would only slow them.
+STATE_MACHINES = ordering broker/internal/partition
+
+# TestNoRace is for Watermill's TestReconnect, which has a data race of its own.
 test: test-deps
-	CGO_ENABLED=1 $(GOTEST) -race ./...
+	$(GOTEST) $(STATE_MACHINES:%=./%)
+	all=$$(go list ./...) && CGO_ENABLED=1 $(GOTEST) -race $$(echo "$$all" | grep -v $(STATE_MACHINES:%=-e /%$$))
 	$(GOTEST) -run '^TestNoRace' ./adapters/lanemill/...
 	cd bench && CGO_ENABLED=1 $(GOTEST) -race ./...
 

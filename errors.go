@@ -72,7 +72,8 @@ var errPartlyStored = errors.New("other messages of the call were stored")
 
 // Retryable reports whether the call that returned err had no effect and may
 // succeed later as it is. It is false for a call that stored some of its
-// messages; ask it of each [Ack]'s error then.
+// messages; ask it of each [Ack]'s error then. An [Admin] call or a confirm whose
+// answer was lost is retryable too, though it may have taken effect.
 func Retryable(err error) bool {
 	return !errors.Is(err, ErrUnknownOutcome) && !errors.Is(err, errPartlyStored) &&
 		(errors.Is(err, ErrFull) || errors.Is(err, ErrUnavailable))
