@@ -117,8 +117,9 @@ func (s service) prepareAndDie(t *testing.T) {
 }
 
 func (s service) checkMarkers(t *testing.T) {
-	const oldMarkers = "SELECT count(*) FROM {txn_markers} WHERE id IN (SELECT id FROM old_markers)"
-	s.db.Exec("CREATE TABLE old_markers AS SELECT id FROM {txn_markers}")
+	// With the state, because a check-back that the sweep has overtaken leaves a new marker of the same ID.
+	const oldMarkers = "SELECT count(*) FROM {txn_markers} JOIN old_markers USING (id, state)"
+	s.db.Exec("CREATE TABLE old_markers AS SELECT id, state FROM {txn_markers}")
 	require.Equal(t, 2, s.db.Int(oldMarkers))
 	require.EqualValues(t, 2, s.topic(t, s.name()).Undecided)
 
