@@ -53,7 +53,7 @@ func fixtures(t *testing.T) (all []fixture) {
 	found, err := filepath.Glob(filepath.Join("testdata", "v*"))
 	require.NoError(t, err)
 	require.NotEmpty(t, found)
-	for n := range len(found) {
+	for n := range found {
 		all = append(all, numbered(n+1))
 		require.DirExists(t, all[n].dir, "no fixture may be removed")
 	}
