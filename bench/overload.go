@@ -65,7 +65,7 @@ func overload(ctx context.Context, n *notebook) error {
 // watchNeighbour reads the node's memory twice, to show whether it keeps growing.
 func (n *notebook) watchNeighbour(ctx context.Context, t *trial) (rate float64, err error) {
 	for _, when := range []string{"halfway", "at the end"} {
-		if rate, err = handledPerSecond(ctx, t.ledger, n.timing.duration); err == nil {
+		if rate, err = handledPerSecond(ctx, t.ledger, n.duration); err == nil {
 			err = n.notePeak(t, when, "")
 		}
 		if err != nil {
