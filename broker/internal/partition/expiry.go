@@ -7,6 +7,8 @@ import (
 	"sort"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/lanemq/lanemq/broker/internal/journal"
 	"github.com/lanemq/lanemq/internal/wire"
 	"github.com/lanemq/lanemq/ordering"
@@ -209,11 +211,19 @@ func (p *Partition) withhold(c *Consumer, response *wire.ConsumeResponse) bool {
 	return true
 }
 
-// release returns c's withheld response, or nil if that must still wait.
-func (p *Partition) release(c *Consumer) (response *wire.ConsumeResponse) {
-	if c.withheldFor <= p.writes.durable.sequence {
-		response, c.withheld = c.withheld, nil
-		p.Acknowledge(c, response)
+// release returns c's withheld response. While that must wait, it answers
+// heartbeats without the runs, so that a slow write ends no lease.
+func (p *Partition) release(c *Consumer) *wire.ConsumeResponse {
+	response := c.withheld
+	switch {
+	case c.withheldFor <= p.writes.durable.sequence:
+		c.withheld = nil
+	case c.answered:
+		return nil
+	default:
+		c.answered, response = true, proto.CloneOf(response)
+		response.Runs = nil
 	}
+	p.Acknowledge(c, response)
 	return response
 }

@@ -100,3 +100,24 @@ func TestARepeatedNackDoesNotBringADroppedMessageBack(t *testing.T) {
 	r.comeBack(1, 3, &wire.Reclaim{State: wire.Reclaim_STATE_FAILED, Offset: 0, Nack: nack})
 	assert.Zero(t, r.Status().GetGroups()[0].GetFailing())
 }
+
+func TestALeaseRenewsWhileRunsWaitForAnExpiry(t *testing.T) {
+	r := newRig(t, func(cfg *partition.Config) { cfg.TTL = ttl })
+	c := r.join("g", 1)
+	r.publish("A")
+	r.age(ttl / 2)
+	r.publish("A")
+	r.pass(ttl/2 + time.Second)
+	require.Empty(t, r.runs(c))
+
+	r.ok(r.Report(c, &wire.ConsumeRequest{Sequence: 7, Heartbeat: true, Window: 100, RunLength: 100}))
+	response, refusal := r.Lease(c, true)
+	r.ok(refusal)
+	assert.EqualValues(t, 7, response.GetRenewed())
+	assert.Empty(t, response.GetRuns())
+	response, _ = r.Lease(c, true)
+	assert.Nil(t, response, "it has been answered")
+
+	r.settle()
+	assert.Len(t, r.runs(c), 1)
+}

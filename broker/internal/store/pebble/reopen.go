@@ -40,9 +40,10 @@ func (s *Store) reopen() {
 	s.life.Lock()
 	defer s.life.Unlock()
 	if s.db != nil {
-		if s.failure = s.db.Failure(); s.failure == nil {
-			return
+		if s.db.Failure() == nil {
+			return // Another call has opened it again.
 		}
+		s.failure = s.db.Failure()
 		s.log.Error("the store has stopped, and will be opened again", "error", s.failure)
 		for held := range s.snapshots {
 			_ = held.release() // Its reads say why.
