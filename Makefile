@@ -1,10 +1,11 @@
 # Needs only Go and make. docs/testing.md describes the targets.
 
-# Half the cores, but at least two packages at once: race-instrumented tests
-# share the machine with their database servers.
-P ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 4 ? 2 : n / 2)))
+# At least four packages at once, because tests often wait for a lease or a server.
+P ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 8 ? 4 : n / 2)))
 TESTFLAGS ?=
 GOTEST = go test -p $(P) -timeout 30m $(TESTFLAGS)
+# By default a race-instrumented program sleeps for a second as it exits.
+RACETEST = CGO_ENABLED=1 GORACE="atexit_sleep_ms=0 $$GORACE" $(GOTEST) -race
 
 # The commit of the latest release, which `make compat` holds the API and the protos to.
 RELEASED ?=
@@ -17,7 +18,7 @@ APIDIFF := .tools/apidiff@v0.0.0-20261211212107-2c960c75c82f/apidiff
 PROTOC_GEN_GO := .tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := .tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
 
-.PHONY: build test sim power faults soak fuzz mutants test-deps lint lint-python compat generate bench
+.PHONY: build test test-root test-rest sim power faults soak fuzz mutants test-deps lint lint-python compat generate bench
 
 build:
 	go build ./...
@@ -26,12 +27,20 @@ build:
 # These have no goroutines, so the race detector would only slow them.
 STATE_MACHINES = ordering broker/internal/partition
 
-# TestNoRace is for Watermill's TestReconnect, which has a data race of its own.
+# These start first, so that they do not end alone.
+SLOWEST = ./integration ./broker ./cmd/lanemq
+
 test: test-deps
+	@$(MAKE) --no-print-directory -j 2 -k test-root test-rest
+
+test-root:
+	all=$$(go list $(SLOWEST) ./...) && $(RACETEST) $$(echo "$$all" | grep -v $(STATE_MACHINES:%=-e /%$$))
+
+# TestNoRace is for Watermill's TestReconnect, which has a data race of its own.
+test-rest:
+	cd bench && $(RACETEST) ./...
 	$(GOTEST) $(STATE_MACHINES:%=./%)
-	all=$$(go list ./...) && CGO_ENABLED=1 $(GOTEST) -race $$(echo "$$all" | grep -v $(STATE_MACHINES:%=-e /%$$))
 	$(GOTEST) -run '^TestNoRace' ./adapters/lanemill/...
-	cd bench && CGO_ENABLED=1 $(GOTEST) -race ./...
 
 # The long searches for a broken guarantee.
 SEED ?= 1

@@ -130,11 +130,16 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	go func() {
 		defer leave()
-		h.setStrict(s.mayBeStrict(ctx, topic))
+		// A broker that is slow to answer must not hide the consumer's end.
+		var asking sync.WaitGroup
+		question, withdraw := context.WithCancel(ctx)
+		asking.Go(func() { h.setStrict(s.mayBeStrict(question, topic)) })
 		select {
 		case <-ctx.Done():
 		case <-consumer.Done():
 		}
+		withdraw()
+		asking.Wait()
 		log := s.log.With("topic", topic, "group", s.cfg.ConsumerGroup)
 		if err := s.drain(consumer, h, log); err != nil {
 			log.Error("subscription ended", "error", err)
