@@ -13,6 +13,8 @@ import (
 const (
 	// sweepStep is how many keys a sweep reads before an Add may have its turn.
 	sweepStep = 4096
+	// maxCounted is about a memtable of entries.
+	maxCounted = 1 << 16
 	// A tidy is for at least minGarbage bytes, in a database of at most maxTidyBytes.
 	minGarbage, maxTidyBytes = 256 << 10, 128 << 20
 )
@@ -52,8 +54,20 @@ func (s *Store) Expire(ctx context.Context, p window.Partition, before int64) er
 func (d *database) deleteEntries(db *pebble.DB, b *pebble.Batch, st state) error {
 	lower, upper := st.bounds()
 	size, err := db.EstimateDiskUsage(lower, upper)
-	d.garbage.Add(int64(size))
-	return errors.Join(err, b.DeleteRange(lower, upper, nil))
+	if err != nil {
+		return err
+	}
+	// The estimate leaves out memtables, which may yet be flushed whole.
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
+	if err != nil {
+		return err
+	}
+	var counted int64
+	for it.First(); it.Valid() && counted < maxCounted; it.Next() {
+		counted++
+	}
+	d.garbage.Add(max(int64(size), counted*minEntryBytes))
+	return errors.Join(it.Close(), b.DeleteRange(lower, upper, nil))
 }
 
 // tidy compacts a small database of which a third is garbage. Left to itself,

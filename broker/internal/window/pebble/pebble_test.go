@@ -3,6 +3,7 @@ package pebble
 import (
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/assert"
@@ -35,5 +36,14 @@ func subject(t testing.TB) windowtest.Subject {
 }
 
 func TestConformance(t *testing.T) { windowtest.Run(t, subject) }
+
+func TestClearedEntriesCountAsGarbageBeforeTheyAreFlushed(t *testing.T) {
+	const count = 1000
+	s := open(t, vfs.NewMem(), "dedup")
+	defer s.Close()
+	windowtest.Add(t, s, partition, windowtest.Addition(0, time.Hour, windowtest.Entries(0, count, windowtest.Epoch)))
+	require.NoError(t, s.Clear(t.Context(), partition))
+	assert.GreaterOrEqual(t, s.garbage.Load(), int64(count*minEntryBytes))
+}
 
 func BenchmarkStore(b *testing.B) { windowtest.Benchmark(b, subject) }
