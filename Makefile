@@ -18,7 +18,7 @@ APIDIFF := .tools/apidiff@v0.0.0-20261211212107-2c960c75c82f/apidiff
 PROTOC_GEN_GO := .tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := .tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
 
-.PHONY: build test test-root test-rest sim power faults soak fuzz mutants test-deps lint lint-python compat generate bench
+.PHONY: build test sim power faults soak fuzz mutants test-deps lint lint-python compat generate bench
 
 build:
 	go build ./...
@@ -26,21 +26,15 @@ build:
 
 # These have no goroutines, so the race detector would only slow them.
 STATE_MACHINES = ordering broker/internal/partition
-
 # These start first, so that they do not end alone.
-SLOWEST = ./integration ./broker ./cmd/lanemq
-
-test: test-deps
-	@$(MAKE) --no-print-directory -j 2 -k test-root test-rest
-
-test-root:
-	all=$$(go list $(SLOWEST) ./...) && $(RACETEST) $$(echo "$$all" | grep -v $(STATE_MACHINES:%=-e /%$$))
+SLOWEST = integration broker adapters/lanemill cmd/lanemq
 
 # TestNoRace is for Watermill's TestReconnect, which has a data race of its own.
-test-rest:
-	cd bench && $(RACETEST) ./...
+test: test-deps
 	$(GOTEST) $(STATE_MACHINES:%=./%)
+	all=$$(go list $(SLOWEST:%=./%) ./...) && $(RACETEST) $$(echo "$$all" | grep -v $(STATE_MACHINES:%=-e /%$$))
 	$(GOTEST) -run '^TestNoRace' ./adapters/lanemill/...
+	cd bench && $(RACETEST) ./...
 
 # The long searches for a broken guarantee.
 SEED ?= 1
@@ -48,7 +42,8 @@ SEEDS ?= 100000
 FAULTS ?= 200
 SOAK ?= 30m
 FUZZTIME ?= 1m
-SEARCH = go test -count=1 -v -timeout 0
+TIMEOUT ?= 0
+SEARCH = go test -count=1 -v -timeout $(TIMEOUT)
 
 sim:
 	$(SEARCH) ./broker/internal/sim -run Guarantees -sim.first $(SEED) -sim.seeds $(SEEDS)

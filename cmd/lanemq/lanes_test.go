@@ -73,7 +73,10 @@ func TestLanesShowsHoldersBarriersHalvesAndHotKeys(t *testing.T) {
 	require.NoError(t, producer.Prepare(t.Context(), tx))
 	started := make(chan struct{}, 5)
 	_, err = o.client.Consume(t.Context(), lanemq.ConsumerConfig{Topic: "t", Group: "g", Name: "worker-1"}, func(context.Context, *lanemq.Delivery) error {
-		started <- struct{}{}
+		select {
+		case started <- struct{}{}:
+		case <-t.Context().Done(): // Its messages come again until the client closes.
+		}
 		<-t.Context().Done()
 		return lanemq.ErrNotHandled
 	})

@@ -157,10 +157,11 @@ func TestAReadDetoastsOnlyWhatItReturnsAndReportsCorruption(t *testing.T) {
 	}
 	var toast string
 	require.NoError(t, db.conn.QueryRow(t.Context(), "SELECT reltoastrelid::regclass::text FROM pg_class WHERE relname = 'batches'").Scan(&toast))
-	// The last batch loses its data. A TOAST table must pass for a plain one to be changed.
+	// The last batch gets a stray chunk; a deleted one would be read until it is pruned.
+	// A TOAST table must pass for a plain one to be changed.
 	kind := "UPDATE pg_class SET relkind = '%s' WHERE oid = '" + toast + "'::regclass"
 	db.exec("BEGIN", fmt.Sprintf(kind, "r"),
-		"DELETE FROM "+toast+" WHERE chunk_id = (SELECT max(chunk_id) FROM "+toast+")",
+		"INSERT INTO "+toast+" SELECT max(chunk_id), 1000, 'stray' FROM "+toast,
 		fmt.Sprintf(kind, "t"), "COMMIT")
 
 	batches, err := s.ReadBatches(t.Context(), 1, at(0), 2*len(large))
