@@ -68,12 +68,17 @@ func TestTheLargestMessagesPassEveryStage(t *testing.T) {
 		largest.SubKey = fmt.Sprint(i) + longest[2:]
 		messages = append(messages, largest)
 	}
-	publish(t, b.Client(), messages...)
+	// Under the race detector these 80 MiB take ten seconds of CPU, so the default timeout would time the machine.
+	client := brokertest.NewClient(t, lanemq.Config{Addrs: []string{b.Addr()}, Timeout: count * patience})
+	publish(t, client, messages...)
 	b.Restart()
 
 	var got recorder
-	consume(t, b.Client(), lanemq.ConsumerConfig{Concurrency: count}, got.handle)
-	eventually(t, "every message", func() bool { return len(got.all()) == count })
+	consume(t, client, lanemq.ConsumerConfig{Concurrency: count}, got.handle)
+	for n := range count {
+		eventually(t, "the next message", func() bool { return len(got.all()) > n })
+	}
+	require.Len(t, got.all(), count)
 	for _, d := range got.all() {
 		require.True(t, assert.ObjectsAreEqual(messages[d.Offset], d.Message), "message %d", d.Offset)
 	}
