@@ -190,6 +190,24 @@ func (p *Partition) Start(now int64) {
 	}
 }
 
+// CatchUp follows Start and the indexes that it wants, which can take seconds to
+// read. It moves the time past them, and charges that to no lease, loan or half.
+func (p *Partition) CatchUp(now int64) {
+	p.now = max(p.now, now)
+	for _, id := range sortedIDs(p.halves) {
+		p.timers.cancel(p.halves[id].timer)
+		p.scheduleCheck(p.halves[id], p.cfg.CheckAfter)
+	}
+	for _, g := range p.groups.all {
+		for _, m := range g.members {
+			p.renew(m)
+		}
+		for _, id := range sortedIDs(g.loans.lent) {
+			p.giveGrace(g, g.loans.lent[id])
+		}
+	}
+}
+
 func sortedIDs[V any](m map[uuid.UUID]V) []uuid.UUID {
 	return slices.SortedFunc(maps.Keys(m), func(a, b uuid.UUID) int { return bytes.Compare(a[:], b[:]) })
 }

@@ -120,6 +120,11 @@ func (p *Partition) changeLoan(g *group, l *loan, change func(*journal.Loan)) {
 	p.recordLoan(g, record)
 }
 
+func (p *Partition) giveGrace(g *group, l *loan) {
+	p.timers.cancel(l.timer)
+	p.watchLoan(g, l, max(l.GetExpires(), p.now+int64(min(boundedMillis(l.GetTimeoutMs()), loanGrace))))
+}
+
 func (p *Partition) watchLoan(g *group, l *loan, until int64) {
 	l.timer = p.timers.add(until, func() {
 		switch {
@@ -188,7 +193,7 @@ func (p *Partition) resumeLoans(g *group) {
 	}
 	for _, id := range sortedIDs(s.lent) {
 		l := s.lent[id]
-		p.watchLoan(g, l, max(l.GetExpires(), p.now+int64(min(boundedMillis(l.GetTimeoutMs()), loanGrace))))
+		p.giveGrace(g, l)
 		if l.GetIncarnation() != g.GetIncarnation() {
 			g.voidLoan(l)
 		} else {

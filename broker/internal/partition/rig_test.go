@@ -113,6 +113,7 @@ func (r *rig) restart() {
 	r.epoch++
 	p.Start(now)
 	r.provideIndexes()
+	p.CatchUp(now)
 	r.configure(func(*partition.Settings) {})
 }
 

@@ -57,7 +57,9 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.started = time.Now()
 	state.Start(now.UnixNano())
+	p.origin = state.Now()
 	p.indexer.unsure = state.WantsIndexing()
 	// The lanes must be whole before a consumer can reclaim its runs.
 	for segment, wanted := state.WantedIndex(true); wanted; segment, wanted = state.WantedIndex(true) {
@@ -70,8 +72,7 @@ func (s *Set) load(ctx context.Context, into *slot) (*Primary, error) {
 		}
 	}
 	p.reported = state.Status()
-	// The clock starts only now, so that loading uses up nobody's lease.
-	p.origin, p.started = state.Now(), time.Now()
+	state.CatchUp(p.now())
 	p.timer = time.AfterFunc(math.MaxInt64, p.onTimer)
 	return p, nil
 }

@@ -105,6 +105,7 @@ func (p *primary) load(chunks []store.Chunk) {
 		err = p.provideIndex(state, segment, w.store.chunks[partition.IndexKey(segment)])
 	}
 	if err == nil {
+		state.CatchUp(state.Now())
 		err = state.Configure(w.config.Settings)
 	}
 	if err != nil {
