@@ -36,7 +36,7 @@ func run(ctx context.Context, addrs []string, databaseURL string) {
 	client := must(lanemq.NewClient(lanemq.Config{Addrs: addrs}))
 	defer client.Close()
 
-	// The order and its event commit together. A second run has the same dedup ID, and so rolls back.
+	// The order and its event commit together. A second run within a day is a duplicate, and rolls back.
 	producer := must(txn.NewPgx(ctx, client, pool, txn.Config{Group: "shop"}))
 	defer producer.Close()
 	err := txn.Run(ctx, producer, func(ctx context.Context, tx pgx.Tx, out *txn.Messages) error {

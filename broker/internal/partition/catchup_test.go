@@ -37,4 +37,9 @@ func TestASlowLoadUsesUpNoLoan(t *testing.T) {
 
 	r.pass(time.Millisecond)
 	r.ok(r.answerLoan(lent, confirmedAll()))
+
+	r.settle()
+	r.restartSlowly()
+	r.pass(time.Millisecond)
+	r.ok(r.answerLoan(lent, confirmedAll())) // as after a lost reply
 }

@@ -17,7 +17,7 @@ import (
 // Restore begins to load a partition, from the chunks whose keys have
 // StatePrefix, in key order. A new partition has none. The caller then replays
 // every batch from ReplayFrom on, calls Start, provides each wanted index, and
-// calls Configure.
+// calls CatchUp and Configure.
 func Restore(id, epoch uint64, cfg Config, chunks []store.Chunk) (*Partition, error) {
 	p := &Partition{
 		id: id, epoch: epoch, cfg: cfg, term: epoch<<32 + uint64(cfg.Jitter()*(1<<32)),
@@ -191,9 +191,12 @@ func (p *Partition) Start(now int64) {
 }
 
 // CatchUp follows Start and the indexes that it wants, which can take seconds to
-// read. It moves the time past them, and charges that to no lease, loan or half.
+// read. It moves the time past them, and charges that to no producer, half, lease or loan.
 func (p *Partition) CatchUp(now int64) {
 	p.now = max(p.now, now)
+	for _, known := range p.producers {
+		known.seen = p.now
+	}
 	for _, id := range sortedIDs(p.halves) {
 		p.timers.cancel(p.halves[id].timer)
 		p.scheduleCheck(p.halves[id], p.cfg.CheckAfter)
@@ -202,9 +205,7 @@ func (p *Partition) CatchUp(now int64) {
 		for _, m := range g.members {
 			p.renew(m)
 		}
-		for _, id := range sortedIDs(g.loans.lent) {
-			p.giveGrace(g, g.loans.lent[id])
-		}
+		p.renewLoans(g)
 	}
 }
 

@@ -120,9 +120,19 @@ func (p *Partition) changeLoan(g *group, l *loan, change func(*journal.Loan)) {
 	p.recordLoan(g, record)
 }
 
-func (p *Partition) giveGrace(g *group, l *loan) {
-	p.timers.cancel(l.timer)
-	p.watchLoan(g, l, max(l.GetExpires(), p.now+int64(min(boundedMillis(l.GetTimeoutMs()), loanGrace))))
+// renewLoans gives g's loans their time after a start.
+func (p *Partition) renewLoans(g *group) {
+	renew := func(l *loan, until int64) {
+		p.timers.cancel(l.timer)
+		p.watchLoan(g, l, until)
+	}
+	for _, id := range sortedIDs(g.loans.ended) {
+		renew(g.loans.ended[id], p.now+int64(rememberLoans))
+	}
+	for _, id := range sortedIDs(g.loans.lent) {
+		l := g.loans.lent[id]
+		renew(l, max(l.GetExpires(), p.now+int64(min(boundedMillis(l.GetTimeoutMs()), loanGrace))))
+	}
 }
 
 func (p *Partition) watchLoan(g *group, l *loan, until int64) {
@@ -188,12 +198,9 @@ func (p *Partition) failLent(g *group, run *ordering.Run, nack *wire.Nack) {
 // resumeLoans is for a start. The group waits only until its lanes are rebuilt.
 func (p *Partition) resumeLoans(g *group) {
 	s := &g.loans
-	for _, id := range sortedIDs(s.ended) {
-		p.watchLoan(g, s.ended[id], p.now+int64(rememberLoans))
-	}
+	p.renewLoans(g)
 	for _, id := range sortedIDs(s.lent) {
 		l := s.lent[id]
-		p.giveGrace(g, l)
 		if l.GetIncarnation() != g.GetIncarnation() {
 			g.voidLoan(l)
 		} else {
