@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		topicCommand(), domainCommand(), routeCommand(), applyCommand(),
 		clusterCommand(), relayCommand(), outboxCommand(), migrateCommand(), versionCommand())
 	root.AddCommand(exportCommand(), importCommand(), markRestoredCommand())
-	root.AddCommand(userCommand(), whoamiCommand(), doctorCommand())
+	root.AddCommand(userCommand(), whoamiCommand(), doctorCommand(), benchCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
