@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"sort"
 	"time"
 
 	"github.com/google/uuid"
@@ -14,13 +16,15 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// These bound the command's own memory.
 const (
 	maxBenchPublishers  = 4096
 	maxBenchConcurrency = 4096
 	maxBenchGroups      = 100
 	maxBenchLanes       = 10_000_000 // keys times groups
 	maxBenchDuration    = 24 * time.Hour
+	maxBenchRate        = 100_000_000
+	// maxBenchOverrun is how long after the end the calls that were due before it are still sent.
+	maxBenchOverrun = 10 * time.Second
 	// Publishers wait while a group is this far behind, so that a rate is one that consumers can keep.
 	maxBenchAhead      = 20_000
 	maxBenchAheadBytes = 64 << 20
@@ -88,6 +92,8 @@ func (w workload) check() error {
 		return fmt.Errorf("--payload must be from %d bytes to %v", stampBytes, new(size(lanemq.MaxPayloadBytes)))
 	case w.batch > w.ahead():
 		return fmt.Errorf("--batch is at most %d with payloads of this size", w.ahead())
+	case w.rate > maxBenchRate:
+		return fmt.Errorf("--rate is at most %d", maxBenchRate)
 	case w.publishers > maxBenchPublishers:
 		return fmt.Errorf("--publishers is at most %d", maxBenchPublishers)
 	case w.keys < w.publishers:
@@ -107,6 +113,18 @@ func (w workload) check() error {
 // ahead is how many messages may be published and not yet handled.
 func (w workload) ahead() int { return int(min(maxBenchAhead, maxBenchAheadBytes/w.payloadBytes)) }
 
+func (w workload) end() time.Duration { return w.warmUp + w.duration }
+
+// due is when the nth call is to be made at the rate.
+func (w workload) due(n int) time.Duration {
+	return time.Duration(min(float64(n)*float64(w.batch)*float64(time.Second)/float64(w.rate), float64(w.end())))
+}
+
+// offered is how many messages are due before the end.
+func (w workload) offered() int64 {
+	return int64(w.batch) * int64(sort.Search(math.MaxInt, func(n int) bool { return w.due(n) == w.end() }))
+}
+
 // bench returns a result and an error if only the clean-up failed.
 func bench(ctx context.Context, broker clientFlags, topic string, w workload, stderr io.Writer) (*benchResult, error) {
 	client, err := broker.newClient()
@@ -114,28 +132,39 @@ func bench(ctx context.Context, broker clientFlags, topic string, w workload, st
 		return nil, err
 	}
 	defer client.Close()
-	err = client.Admin().CreateTopic(ctx, topic, lanemq.TopicConfig{Partitions: w.partitions})
-	if err != nil && ctx.Err() == nil && !errors.Is(err, lanemq.ErrUnknownOutcome) {
+	// The create is not interrupted, or it could land after the delete. So first see that there is a broker.
+	if _, err := client.Admin().BrokerID(ctx); err != nil {
+		return nil, benchError(ctx, broker, err)
+	}
+	err = client.Admin().CreateTopic(context.WithoutCancel(ctx), topic, lanemq.TopicConfig{Partitions: w.partitions})
+	if errors.Is(err, lanemq.ErrUnavailable) || errors.Is(err, lanemq.ErrUnknownOutcome) {
+		return nil, errTopicLeft(topic, broker.explain(err))
+	}
+	if err != nil {
 		return nil, broker.explain(err)
 	}
-	var result *benchResult
-	if err == nil {
-		shown := startProgress(stderr, "stored", broker.addrs)
-		result, err = measure(ctx, client, topic, w, broker.timeout, &shown.count)
-		shown.stop()
-	}
-	if err != nil && ctx.Err() != nil {
-		err = errInterrupted
-	}
-	err = broker.explain(err)
-
+	shown := startProgress(stderr, "stored", broker.addrs)
+	result, err := measure(ctx, client, topic, w, broker.timeout, &shown.count)
+	err = benchError(ctx, broker, err)
+	shown.waitForBroker()
 	left := client.Admin().DeleteTopic(context.WithoutCancel(ctx), topic)
-	if left == nil || errors.Is(left, lanemq.ErrNotFound) {
+	shown.stop()
+	switch {
+	case left == nil || errors.Is(left, lanemq.ErrNotFound):
 		return result, err
+	case err != nil:
+		return nil, errTopicLeft(topic, err)
 	}
-	left = fmt.Errorf("the topic may be left, so run lanemq topic delete %s: %w", shellWord(topic), left)
-	if err != nil {
-		return nil, fmt.Errorf("%w; %w", err, left)
+	return result, errTopicLeft(topic, broker.explain(left))
+}
+
+func benchError(ctx context.Context, broker clientFlags, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return errInterrupted
 	}
-	return result, left
+	return broker.explain(err)
+}
+
+func errTopicLeft(topic string, cause error) error {
+	return fmt.Errorf("%w; the topic may be left, so run lanemq topic delete %s", cause, shellWord(topic))
 }

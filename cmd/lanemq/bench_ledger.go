@@ -69,7 +69,7 @@ func (b *ledger) enter(key int, number int64, first func()) error {
 // That is how the loss of a key's last message shows.
 func (b *ledger) watch(ctx context.Context, ended <-chan struct{}, stored *atomic.Int64, patience time.Duration) error {
 	for {
-		owed, handled := stored.Load(), b.handled.Load()
+		owed, handled, repeated := stored.Load(), b.handled.Load(), b.repeated.Load()
 		select {
 		case <-ctx.Done():
 			return nil
@@ -77,7 +77,7 @@ func (b *ledger) watch(ctx context.Context, ended <-chan struct{}, stored *atomi
 			return nil
 		case <-time.After(patience):
 		}
-		if handled < owed && handled == b.handled.Load() {
+		if handled < owed && handled == b.handled.Load() && repeated == b.repeated.Load() {
 			return fmt.Errorf("lost or stuck: group %s lacks %s that the broker acked, and got none in %v",
 				b.group, messages(stored.Load()-handled), patience)
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
 	"strconv"
@@ -36,6 +37,9 @@ func measure(ctx context.Context, client *lanemq.Client, topic string, w workloa
 	if info.Effective.Mode == lanemq.Broadcast {
 		return nil, fmt.Errorf("the domain's topics are in %v mode and have no groups; name another --domain", lanemq.Broadcast)
 	}
+	if len(info.Effective.Groups) > 0 {
+		return nil, errors.New("the domain declares groups, whose backlog nothing would consume; name another --domain")
+	}
 	l := &load{workload: w, topic: topic, stored: stored, acks: newMeter(w), deliveries: newMeter(w)}
 	if l.producer, err = client.NewProducer(lanemq.ProducerConfig{}); err != nil {
 		return nil, err
@@ -46,11 +50,12 @@ func measure(ctx context.Context, client *lanemq.Client, topic string, w workloa
 	defer fail(nil)
 	started := make(chan struct{})
 	var watchers errgroup.Group
-	for g := range w.groups {
+	for g := 0; g < w.groups && ctx.Err() == nil; g++ {
 		book := newLedger("bench-"+strconv.Itoa(g+1), w.keys, w.ahead())
 		l.ledgers = append(l.ledgers, book)
 		cfg := lanemq.ConsumerConfig{Topic: topic, Group: book.group, Concurrency: w.concurrency}
-		consumer, err := client.Consume(ctx, cfg, func(_ context.Context, d *lanemq.Delivery) error {
+		// Like a publish, it is not cut short, as it could then make the topic again after its deletion.
+		consumer, err := client.Consume(context.WithoutCancel(ctx), cfg, func(_ context.Context, d *lanemq.Delivery) error {
 			<-started
 			if err := l.handle(book, d); err != nil {
 				fail(err)
@@ -73,7 +78,9 @@ func measure(ctx context.Context, client *lanemq.Client, topic string, w workloa
 	l.start = time.Now()
 	close(started)
 
-	err = l.run(ctx)
+	if err = l.run(ctx); err == nil {
+		err = l.checkStoredOnce(ctx, client.Admin())
+	}
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -97,6 +104,15 @@ func (l *load) run(ctx context.Context) error {
 		return err
 	}
 	return l.reserve(ctx, l.ahead())
+}
+
+// checkStoredOnce finds what a ledger would take for a message that came again.
+func (l *load) checkStoredOnce(ctx context.Context, admin *lanemq.Admin) error {
+	status, err := admin.Topic(ctx, l.topic)
+	if acked := l.stored.Load(); err == nil && status.Stored != uint64(acked) {
+		return fmt.Errorf("the topic stored %s, and %d were acked", messages(int64(status.Stored)), acked)
+	}
+	return err
 }
 
 // reserve waits until every group has room for n more messages.
@@ -134,7 +150,7 @@ func (l *load) publish(ctx context.Context, p int) error {
 			stamp{number: int64(n / keys), began: began}.put(payload)
 			batch[i] = lanemq.Message{Topic: l.topic, Key: strconv.Itoa(p + n%keys*l.publishers), Payload: payload}
 		}
-		if _, err := l.producer.Publish(ctx, batch...); err != nil {
+		if _, err := l.producer.Publish(context.WithoutCancel(ctx), batch...); err != nil {
 			return err
 		}
 		l.acks.add(began, time.Since(l.start), l.batch)
@@ -145,13 +161,13 @@ func (l *load) publish(ctx context.Context, p int) error {
 // turn waits until the run's nth call is due, and returns false if the run ends first. A call that
 // is late begins when it was due, or a stall would count against only the few calls that met it.
 func (l *load) turn(ctx context.Context, n int) (began time.Duration, ok bool) {
-	now, end := time.Since(l.start), l.warmUp+l.duration
-	if l.rate == 0 || now >= end {
+	now, end := time.Since(l.start), l.end()
+	if l.rate == 0 {
 		return now, now < end
 	}
-	due := time.Duration(min(float64(n)*float64(l.batch)/float64(l.rate)*float64(time.Second), float64(end)))
+	due := l.due(n)
 	if due <= now {
-		return due, true
+		return due, due < end && now < end+maxBenchOverrun
 	}
 	select {
 	case <-ctx.Done():

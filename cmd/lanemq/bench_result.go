@@ -23,7 +23,7 @@ type meter struct {
 
 func newMeter(w workload) *meter {
 	const digits = 3
-	return &meter{from: w.warmUp, until: w.warmUp + w.duration, micros: hdrhistogram.New(1, (2 * maxBenchDuration).Microseconds(), digits)}
+	return &meter{from: w.warmUp, until: w.end(), micros: hdrhistogram.New(1, (2 * maxBenchDuration).Microseconds(), digits)}
 }
 
 func (m *meter) add(began, ended time.Duration, n int) {
@@ -60,13 +60,18 @@ type benchResult struct {
 	Consistency lanemq.Consistency `json:"consistency"`
 	Stored      int64              `json:"stored"`
 	Repeated    int64              `json:"repeated"`
-	Acked       figures            `json:"acked"`
+	// Unsent counts what was due at the rate, and given up.
+	Unsent int64   `json:"unsent"`
+	Acked  figures `json:"acked"`
 	// Handled sums the groups.
 	Handled figures `json:"handled"`
 }
 
 func (l *load) result(consistency lanemq.Consistency) *benchResult {
 	r := &benchResult{Consistency: consistency, Stored: l.stored.Load(), Acked: l.acks.figures(), Handled: l.deliveries.figures()}
+	if l.rate > 0 {
+		r.Unsent = l.offered() - r.Stored
+	}
 	for _, book := range l.ledgers {
 		r.Repeated += book.repeated.Load()
 	}
@@ -86,6 +91,10 @@ func (r *benchResult) print(out io.Writer, w workload) error {
 	}
 	row("acked", r.Acked)
 	row("handled", r.Handled)
-	return rows.print(out, fmt.Sprintf("%s stored with %v consistency, and handled in order by %s; %d came again",
-		messages(r.Stored), r.Consistency, counted(int64(w.groups), "group"), r.Repeated), "")
+	summary := fmt.Sprintf("%s stored with %v consistency, and handled in order by %s; %d came again",
+		messages(r.Stored), r.Consistency, counted(int64(w.groups), "group"), r.Repeated)
+	if r.Unsent > 0 {
+		summary += fmt.Sprintf("\nThe rate was not kept: %d more were due and never sent, so the true latencies are higher", r.Unsent)
+	}
+	return rows.print(out, summary, "")
 }

@@ -53,9 +53,10 @@ func TestBenchAccountsForEveryMessageAndLeavesNothing(t *testing.T) {
 	require.Equal(t, r.Stored, r.Acked.Samples)
 	require.Equal(t, 2*r.Stored, r.Handled.Samples)
 	require.Positive(t, r.Acked.P50)
+	require.InDelta(t, r.Stored, r.Acked.PerSecond, 3*7, "only each publisher's last call can end after the second")
 
 	// Calls are due at 0 and 0.5 s, and the third is past the end.
-	require.Regexp(t, `^(5|10) messages stored with strong consistency, and handled in order by 1 group; 0 came again\n\n +A SECOND .*\nacked .*\nhandled .*\n$`,
+	require.Regexp(t, `^10 messages stored with strong consistency, and handled in order by 1 group; 0 came again\n\n +A SECOND .*\nacked .*\nhandled .*\n$`,
 		startBench(t, b, "--duration 900ms --rate 10 --batch 5").succeeds(t))
 	requireNoTopics(t, b)
 }
@@ -91,7 +92,43 @@ func TestBenchDeletesItsTopicWhenItIsCutShort(t *testing.T) {
 	startBench(t, b, "--domain small --batch 5").fails(t, "full", "raise the limit")
 	execute(t, "", "domain", "set", "live", "--mode", "broadcast", "--addr", b.Addr()).succeeds(t)
 	startBench(t, b, "--domain live").fails(t, "broadcast mode", "--domain")
+	execute(t, "", "domain", "set", "shop", "--declare", "billing", "--addr", b.Addr()).succeeds(t)
+	startBench(t, b, "--domain shop").fails(t, "declares groups", "--domain")
 	requireNoTopics(t, b)
+}
+
+func TestBenchLeavesNoTopicWheneverItIsInterrupted(t *testing.T) {
+	b := brokertest.Start(t, broker.Config{})
+	for i := range 30 {
+		c := startBench(t, b, "--duration 1h --rate 100 --partitions 4 --groups 2")
+		time.AfterFunc(time.Duration(i*i)*100*time.Microsecond, c.interrupt)
+		c.fails(t, "interrupted")
+	}
+	requireNoTopics(t, b)
+}
+
+func TestBenchFailsAGroupThatGetsNothingAndNamesATopicThatIsLeft(t *testing.T) {
+	b := brokertest.Start(t, broker.Config{})
+	admin := b.Client().Admin()
+	const long = "--duration 1h --rate 100 --timeout 3s"
+
+	c := startBench(t, b, long)
+	execute(t, "", "group", "pause", runningBench(t, admin), "--group", "bench-1", "--addr", b.Addr()).succeeds(t)
+	c.fails(t, "lost or stuck", "bench-1")
+	requireNoTopics(t, b)
+
+	c = startBench(t, b, long)
+	topic := runningBench(t, admin)
+	b.Stop()
+	c.fails(t, "lanemq topic delete lane://default/"+topic)
+}
+
+func TestBenchFindsAMessageThatWasStoredTwice(t *testing.T) {
+	b := brokertest.Start(t, broker.Config{})
+	execute(t, "a\na\n", "publish", "t", "--addr", b.Addr()).succeeds(t)
+	l := load{topic: "t", stored: new(atomic.Int64)}
+	l.stored.Store(1)
+	require.ErrorContains(t, l.checkStoredOnce(t.Context(), b.Client().Admin()), "stored 2 messages, and 1 were acked")
 }
 
 func TestBenchNamesItsMistakenFlag(t *testing.T) {
@@ -107,6 +144,7 @@ func TestBenchNamesItsMistakenFlag(t *testing.T) {
 		"--groups 101":                "--groups is at most",
 		"--partitions 257":            "--partitions is at most",
 		"--concurrency 4097":          "--concurrency is at most",
+		"--rate 100000001":            "--rate is at most",
 		"--rate 0":                    "above zero",
 		"--domain a/b --duration 1ms": "invalid",
 	} {
@@ -159,6 +197,17 @@ func TestALateCallBeginsWhenItWasDue(t *testing.T) {
 		_, ok := l.turn(t.Context(), 1<<50)
 		require.False(t, ok)
 		require.Equal(t, l.duration, time.Since(l.start))
+
+		turn(19, 9500*time.Millisecond)
+		time.Sleep(maxBenchOverrun)
+		_, ok = l.turn(t.Context(), 19)
+		require.False(t, ok)
+
+		l.stored, l.acks, l.deliveries = new(atomic.Int64), newMeter(l.workload), newMeter(l.workload)
+		l.stored.Store(38)
+		var shown strings.Builder
+		require.NoError(t, l.result(lanemq.Strong).print(&shown, l.workload))
+		require.Contains(t, shown.String(), "2 more were due and never sent")
 	})
 }
 
