@@ -17,7 +17,7 @@ func TestEachDrillIsReported(t *testing.T) {
 	for name, want := range map[string]string{
 		// Nobody may take a dead node's partitions before its lease has run out.
 		"failover": `\| failover, longest gap in acks, ms \| \d+,\d{3} .*\| 5,000 \|`,
-		"rolling":  `\| rolling, failed publishes \| 0 \(0 to 0\) \| 0 \|`,
+		"rolling":  `\| rolling, failed publishes \| 0 \| 0 \|`,
 		"outage":   `\| outage, largest node's MiB at the end \| [1-9]`,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -37,8 +37,12 @@ type contender struct {
 	bySubKey bool
 }
 
-// contenders has each peer twice, if there are sub-keys.
-func (p plan) contenders(subKeys bool) (all []contender) {
+// contenders are those that run in this round. Each peer is there twice, if there are sub-keys.
+func (n *notebook) contenders(subKeys bool) []contender {
+	return slices.DeleteFunc(n.allContenders(subKeys), func(c contender) bool { return !c.waitsIn(n.round) })
+}
+
+func (p plan) allContenders(subKeys bool) (all []contender) {
 	for _, s := range p.systems {
 		all = append(all, contender{system: s})
 		if s.isPeer() && subKeys {
@@ -87,20 +91,30 @@ func (t *trial) consumeTogether(ctx context.Context, handle func([]byte) error) 
 	return time.Now(), err
 }
 
-// The ends of the names of the figures that are plotted.
+// The ends of the names of the figures that are plotted or judged.
 const (
-	quietP50 = ", quiet keys' p50 ms"
-	quietP99 = ", quiet keys' p99 ms"
-	hotRate  = ", its messages handled a second"
+	quietP50     = ", quiet keys' p50 ms"
+	quietP99     = ", quiet keys' p99 ms"
+	hotRate      = ", its messages handled a second"
+	shareOfLimit = ", p99 as a share of twice that plus 2 ms"
 )
 
 func (k hotKey) on(c contender) string { return c.String() + ", " + k.name }
+
+// isNews is false where sub-keys would show nothing more: a peer that hashes by
+// key ignores them, and a client of LaneMQ only passes them on.
+func (k hotKey) isNews(c contender) bool {
+	return k.subKeys == 0 || c.bySubKey || !c.brief && !c.native
+}
 
 // hot compares the latency of new keys with and without a hot key beside them.
 func hot(ctx context.Context, n *notebook) error {
 	calm := map[string]float64{}
 	for _, k := range append([]hotKey{noHotKey}, hotKeys...) {
 		for _, c := range n.contenders(k.subKeys > 0) {
+			if !k.isNews(c) {
+				continue
+			}
 			p99, err := n.tryHotKey(ctx, c, k)
 			switch {
 			case err != nil:
@@ -109,7 +123,10 @@ func hot(ctx context.Context, n *notebook) error {
 				calm[c.name] = p99
 			case !c.isPeer():
 				n.note(k.on(c)+", ratio to p99 with no hot key", p99/calm[c.name], times, "")
-				n.note(k.on(c)+", p99 as a share of twice that plus 2 ms", p99/(2*calm[c.name]+2), times, "at most 1×")
+				n.add(figure{
+					name: k.on(c) + shareOfLimit, value: p99 / (2*calm[c.name] + 2), format: times,
+					target: "at most 1×", atLeast: n.find(k.on(c) + quietP99).atLeast,
+				})
 			}
 		}
 	}

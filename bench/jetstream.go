@@ -12,24 +12,33 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/synadia-io/orbit.go/jetstreamext"
-	"golang.org/x/sync/errgroup"
 )
 
 const (
-	// Neither way calls fsync before the ack. The second loses acked messages
-	// even when only the process dies.
-	writeThenAck = jetstream.DefaultPersistMode
-	ackThenWrite = jetstream.AsyncPersistMode
-
 	messagesPerAck  = 100
 	messagesPerPull = 4000
 	// retryPause is LaneMQ's first backoff.
 	retryPause = 100 * time.Millisecond
 )
 
-func serveJetStream(_ context.Context, at site) (addr string, stop func() error, err error) {
+// durability is what JetStream has done with a message when it acks.
+type durability struct {
+	persist jetstream.PersistModeType
+	fsync   bool
+}
+
+var (
+	// ackThenWrite loses acked messages even when only the process dies.
+	ackThenWrite = durability{persist: jetstream.AsyncPersistMode}
+	writeThenAck = durability{persist: jetstream.DefaultPersistMode}
+	// syncThenAck is sync_interval: always.
+	syncThenAck = durability{persist: jetstream.DefaultPersistMode, fsync: true}
+)
+
+func (d durability) serve(_ context.Context, at site) (addr string, stop func() error, err error) {
 	s, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: at.Dir, NoLog: true, NoSigs: true,
+		SyncAlways: d.fsync,
 	})
 	if err != nil {
 		return "", nil, err
@@ -50,31 +59,30 @@ func serveJetStream(_ context.Context, at site) (addr string, stop func() error,
 // consumer with one handler.
 type layout struct{ streams, partitions int }
 
-func jetStreamModes(persist jetstream.PersistModeType) func(workload) []mode {
-	return func(w workload) []mode {
-		layouts := []layout{{1, 1}, {1, 4}, {4, 4}}
-		if w.handlersWait {
-			layouts = []layout{{1, workers}}
-		}
-		modes := make([]mode, len(layouts))
-		for i, l := range layouts {
-			modes[i] = mode{
-				name: fmt.Sprintf("partitions=%d,streams=%d", l.partitions, l.streams),
-				connect: func(ctx context.Context, addr string) (client, error) {
-					c := &jetStreamClient{layout: l}
-					if err := c.connect(ctx, addr, persist); err != nil {
-						return nil, errors.Join(err, c.close())
-					}
-					return c, nil
-				},
-			}
-		}
-		return modes
+func (d durability) modes(w workload) []mode {
+	layouts := []layout{{1, 1}, {1, 4}, {4, 4}}
+	if w.handlersWait {
+		layouts = []layout{{1, workers}}
 	}
+	modes := make([]mode, len(layouts))
+	for i, l := range layouts {
+		modes[i] = mode{
+			name: fmt.Sprintf("partitions=%d,streams=%d", l.partitions, l.streams),
+			connect: func(ctx context.Context, addr string) (client, error) {
+				c := &jetStreamClient{layout: l, durability: d}
+				if err := c.connect(ctx, addr); err != nil {
+					return nil, errors.Join(err, c.close())
+				}
+				return c, nil
+			},
+		}
+	}
+	return modes
 }
 
 type jetStreamClient struct {
 	layout
+	durability
 	subjects []string // by partition
 	// Two connections, so that publish acks do not queue behind deliveries.
 	publishing, consuming jetstream.JetStream
@@ -96,7 +104,7 @@ func dialJetStream(addr string) (jetstream.JetStream, error) {
 	return jetstream.New(conn, jetstream.WithDefaultTimeout(patience))
 }
 
-func (c *jetStreamClient) connect(ctx context.Context, addr string, persist jetstream.PersistModeType) (err error) {
+func (c *jetStreamClient) connect(ctx context.Context, addr string) (err error) {
 	if c.publishing, err = dialJetStream(addr); err != nil {
 		return err
 	}
@@ -112,7 +120,7 @@ func (c *jetStreamClient) connect(ctx context.Context, addr string, persist jets
 	for stream, subjects := range byStream {
 		_, err := c.publishing.CreateStream(ctx, jetstream.StreamConfig{
 			Name: streamName(stream), Subjects: subjects,
-			Storage: jetstream.FileStorage, PersistMode: persist, AllowBatchPublish: true,
+			Storage: jetstream.FileStorage, PersistMode: c.persist, AllowBatchPublish: !c.fsync, AllowAtomicPublish: c.fsync,
 		})
 		if err != nil {
 			return err
@@ -124,21 +132,8 @@ func (c *jetStreamClient) connect(ctx context.Context, addr string, persist jets
 func (c *jetStreamClient) partition(e event) int { return hashKey(e.key, c.partitions) }
 
 func (c *jetStreamClient) publish(ctx context.Context, events []event) error {
-	if c.streams == 1 || len(events) == 1 {
-		return c.publishToStream(ctx, events)
-	}
-	byStream := make([][]event, c.streams)
-	for _, e := range events {
-		stream := c.partition(e) % c.streams
-		byStream[stream] = append(byStream[stream], e)
-	}
-	var batches errgroup.Group
-	for _, batch := range byStream {
-		if len(batch) > 0 {
-			batches.Go(func() error { return c.publishToStream(ctx, batch) })
-		}
-	}
-	return batches.Wait()
+	streamOf := func(e event) int { return c.partition(e) % c.streams }
+	return publishApart(events, c.streams, streamOf, func(_ int, batch []event) error { return c.publishToStream(ctx, batch) })
 }
 
 func (c *jetStreamClient) publishToStream(ctx context.Context, events []event) error {
@@ -146,6 +141,9 @@ func (c *jetStreamClient) publishToStream(ctx context.Context, events []event) e
 	if len(events) == 1 {
 		_, err := c.publishing.Publish(ctx, c.subjects[c.partition(last)], last.payload)
 		return err
+	}
+	if c.fsync {
+		return c.publishAtomically(ctx, events)
 	}
 	// Flow control never stalls a batch that fits in its window.
 	batch, err := jetstreamext.NewFastPublisher(c.publishing, jetstreamext.FastPublishFlowControl{Flow: uint16(len(events))})
@@ -158,6 +156,17 @@ func (c *jetStreamClient) publishToStream(ctx context.Context, events []event) e
 		}
 	}
 	_, err = batch.Commit(ctx, c.subjects[c.partition(last)], last.payload)
+	return err
+}
+
+// publishAtomically shares an fsync, where a fast batch has one for each message.
+func (c *jetStreamClient) publishAtomically(ctx context.Context, events []event) error {
+	messages := make([]*nats.Msg, len(events))
+	for i, e := range events {
+		messages[i] = &nats.Msg{Subject: c.subjects[c.partition(e)], Data: e.payload}
+	}
+	// Only the commit waits for an answer.
+	_, err := jetstreamext.PublishMsgBatch(ctx, c.publishing, messages, jetstreamext.BatchFlowControl{AckTimeout: patience})
 	return err
 }
 

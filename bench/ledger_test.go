@@ -37,7 +37,7 @@ func (c *faultyClient) consume(_ context.Context, handle func([]byte) error) err
 func (*faultyClient) close() error { return nil }
 
 func TestARunFailsOnEachKindOfViolation(t *testing.T) {
-	threeOfOneKey := workload{keys: 1, run: func(ctx context.Context, c client, l *ledger, _ timing) (float64, error) {
+	threeOfOneKey := workload{keys: 1, run: oneFigure(func(ctx context.Context, c client, l *ledger, _ timing) (float64, error) {
 		if err := c.publish(ctx, []event{l.newEvent(0), l.newEvent(0), l.newEvent(0)}); err != nil {
 			return 0, err
 		}
@@ -45,7 +45,7 @@ func TestARunFailsOnEachKindOfViolation(t *testing.T) {
 			return 0, err
 		}
 		return 0, l.drain(ctx)
-	}}
+	})}
 	for name, c := range map[string]struct {
 		fault func(p [][]byte) [][]byte
 		want  error

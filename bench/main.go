@@ -36,6 +36,11 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if p.docs != "" {
+		if err := p.checkPage(); err != nil {
+			return fmt.Errorf("-docs: %w", err)
+		}
+	}
 	host, err := describeMachine(p.dir)
 	if err != nil {
 		return err
@@ -47,31 +52,38 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 		}
 		host += ".\n" + database
 	}
-	results, err := p.run(ctx, progress)
-	if err != nil {
+	o := outcome{plan: p}
+	if o.series, err = p.run(ctx, progress); err != nil {
 		return err
 	}
-	findings, err := p.runDrills(ctx, progress)
-	if err != nil {
+	if o.findings, err = p.runDrills(ctx, progress); err != nil {
 		return err
 	}
-	studied, failures := p.runStudies(ctx, progress)
-	_, err = io.WriteString(out, report(p, host, results)+reportDrills(findings)+reportStudies(p, studied))
+	var failures error
+	o.studied, failures = p.runStudies(ctx, progress)
+	_, err = io.WriteString(out, o.report(host))
+	if p.docs != "" && ctx.Err() == nil {
+		err = errors.Join(err, updatePage(p.docs, o.regions(host), progress))
+	}
 	return errors.Join(failures, err)
 }
 
 func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", names(selectable()), "the workloads, drills and studies to run. Drills ignore -systems; of the studies,\n"+
-		"hot and retail use all of them, dedup each LaneMQ, those of MQTT their own, and the rest the first LaneMQ")
-	systemNames := flags.String("systems", "lanemq,lanemq-postgres,jetstream", "the systems to run, those before the first peer against the rest, from "+names(systems))
+	six := strings.Join(sixWorkloads, ",")
+	workloadNames := flags.String("workloads", names(selectable()), "the workloads, drills and studies to run; targets stands for "+six+".\n"+
+		"Drills ignore -systems; of the studies, hot and retail use all of them, dedup each LaneMQ through Watermill,\n"+
+		"those of MQTT their own, and the rest the first LaneMQ through Watermill")
+	systemNames := flags.String("systems", defaultSystems, "the systems to run, from "+names(systems))
 	flags.DurationVar(&p.duration, "duration", 10*time.Second, "how long a run counts messages, after a fifth as long to warm up")
 	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")
 	flags.DurationVar(&p.openFor, "open-for", time.Minute, "how long relay-open keeps its unrelated transaction open")
 	flags.Float64Var(&p.scale, "scale", 1, "multiplies the studies' numbers of messages, keys and rows")
 	flags.StringVar(&p.retail, "retail", "", "a `file` of JSON order lines, each with market, order and at (default: generated ones)")
 	flags.StringVar(&p.plot, "plot", "", "a `file` for the hot study's plot, as SVG")
+	flags.StringVar(&p.docs, "docs", "", "a Markdown `file` whose regions, from <!-- bench:NAME --> to <!-- /bench:NAME -->, get this run's tables.\n"+
+		"NAME is machine, a workload, drill or study, or, for a run with all of targets, targets or comparison")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
 	flags.StringVar(&p.postgres, "postgres", "", "a PostgreSQL `URL`, where each run makes and drops a schema; the outage drill never uses it\n"+
@@ -88,7 +100,14 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	case !(p.scale > 0 && p.scale <= 1):
 		return p, errors.New("-scale must be above 0 and at most 1")
 	}
-	selected, err := pick(selectable(), *workloadNames)
+	var wanted []string
+	for name := range strings.SplitSeq(*workloadNames, ",") {
+		if name == "targets" {
+			name = six
+		}
+		wanted = append(wanted, name)
+	}
+	selected, err := pick(selectable(), strings.Join(wanted, ","))
 	if err != nil {
 		return p, err
 	}
@@ -106,7 +125,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 		return p, err
 	}
 	if len(p.studies) > 0 && len(p.subjects()) == 0 {
-		return p, fmt.Errorf("%s needs a LaneMQ in -systems", p.studies[0])
+		return p, fmt.Errorf("%s needs a LaneMQ through Watermill in -systems", p.studies[0])
 	}
 	return p, nil
 }
@@ -125,7 +144,7 @@ func selectable() (all []fmt.Stringer) {
 	return all
 }
 
-// pick finds each of a comma-separated list of names.
+// pick finds each of a comma-separated list of names, once.
 func pick[T fmt.Stringer](all []T, list string) ([]T, error) {
 	var picked []T
 	for name := range strings.SplitSeq(list, ",") {
@@ -133,7 +152,9 @@ func pick[T fmt.Stringer](all []T, list string) ([]T, error) {
 		if i < 0 {
 			return nil, fmt.Errorf("%q is not one of %s", name, names(all))
 		}
-		picked = append(picked, all[i])
+		if !slices.ContainsFunc(picked, func(item T) bool { return item.String() == name }) {
+			picked = append(picked, all[i])
+		}
 	}
 	return picked, nil
 }

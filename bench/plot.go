@@ -43,14 +43,15 @@ func (n *notebook) writePlot() error {
 		} else {
 			g.title += ", and no sub-keys"
 		}
-		for _, c := range n.contenders(k.subKeys > 0) {
+		for _, c := range n.allContenders(k.subKeys > 0) {
+			p99 := n.find(k.on(c) + quietP99)
+			if p99 == nil || c.native {
+				continue
+			}
 			label, _, _ := strings.Cut(c.title, ",")
 			if c.isPeer() {
 				label += "," + c.hashing()
-			} else if !c.onPostgres {
-				label += " on Pebble"
 			}
-			p99 := n.find(k.on(c) + quietP99)
 			g.rows = append(g.rows, plotRow{
 				label: label, isPeer: c.isPeer(), p99: median(p99.values), atLeast: p99.atLeast,
 				p50: median(n.find(k.on(c) + quietP50).values), rate: median(n.find(k.on(c) + hotRate).values),

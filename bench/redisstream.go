@@ -11,10 +11,10 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// serveRedisStreams gives a URL for an address. Like JetStream it acks before an
-// fsync: the library acks each message alone, and would wait for one each time.
+// serveRedisStreams gives a URL for an address. The log is never rewritten, which
+// would only slow a run down.
 func serveRedisStreams(_ context.Context, at site) (addr string, stop func() error, err error) {
-	s, err := startRedis(at.Dir, "appendonly yes", "appendfsync everysec")
+	s, err := startRedis(at.Dir, "appendonly yes", "appendfsync always", "auto-aof-rewrite-percentage 0")
 	if err != nil {
 		return "", nil, err
 	}
@@ -22,10 +22,14 @@ func serveRedisStreams(_ context.Context, at site) (addr string, stop func() err
 }
 
 func redisStreamModes(w workload) []mode {
-	streams := 16
 	if w.handlersWait {
-		streams = workers
+		return []mode{redisStreamMode(workers)}
 	}
+	// The library reads and acks each message alone, so only streams share an fsync.
+	return []mode{redisStreamMode(4), redisStreamMode(16), redisStreamMode(workers)}
+}
+
+func redisStreamMode(streams int) mode {
 	connect := func(_ context.Context, url string) (client, error) {
 		conn, err := dialRedis(url)
 		if err != nil {
@@ -40,7 +44,7 @@ func redisStreamModes(w workload) []mode {
 		}
 		return &redisStreamClient{streams: streams, conn: conn, sub: sub}, nil
 	}
-	return []mode{{name: "streams=" + strconv.Itoa(streams), connect: connect}}
+	return mode{name: "streams=" + strconv.Itoa(streams), connect: connect}
 }
 
 // redisStreamClient is watermill-redisstream, with one handler for each stream.

@@ -2,45 +2,87 @@ package main
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// report is a Markdown table with a row for each workload. It compares the
-// systems before the first peer, or else the first system, with each of the
-// others in its best mode.
-func report(p plan, machine string, results []*series) string {
-	intro := fmt.Sprintf("%s.\nMedian of %d (lowest to highest). Rates are over %v; keys are stuck after %v.\n",
+// report is every table, in Markdown.
+func (o outcome) report(machine string) string {
+	return o.intro(machine) + o.reportTargets() + o.reportComparison() + o.reportWorkloads(o.workloads...) +
+		reportDrills(o.findings) + reportStudies(o.plan, o.studied)
+}
+
+func (p plan) intro(machine string) string {
+	text := fmt.Sprintf("%s.\nMedian of %d (lowest to highest); a figure with no range is from one run. Rates are over %v; keys are stuck after %v.\n",
 		machine, p.repeats, p.duration, p.stuckAfter)
-	subjects := p.systems[:max(1, slices.IndexFunc(p.systems, system.isPeer))]
-	header := []string{"Workload"}
-	for i, s := range p.systems {
-		header = append(header, s.title)
-		switch {
-		case i < len(subjects):
-		case len(subjects) == 1:
-			header = append(header, "Ratio")
-		default:
-			for _, subject := range subjects {
-				header = append(header, "Ratio of "+subject.name)
-			}
-		}
+	if p.scale != 1 {
+		text += fmt.Sprintf("Studies are at %g of full size.\n", p.scale)
+	}
+	switch {
+	case !slices.Contains(p.selected(), "retail"):
+	case p.retail == "":
+		text += "`retail` has generated order lines.\n"
+	default:
+		text += "`retail` reads `" + filepath.Base(p.retail) + "`.\n"
+	}
+	return text
+}
+
+// reportComparison has a row for each system, and a column for each figure of the six workloads.
+func (o outcome) reportComparison() string {
+	header := []string{"System"}
+	columns := []column{singleRate, batchRate, latencyP50, latencyP99, hotP99, stuckKeys, retailRate}
+	for _, col := range columns {
+		header = append(header, col.title)
 	}
 	var rows [][]string
-	for _, w := range p.workloads {
-		cells := []string{w.name + ", " + w.figure}
-		for i, s := range p.systems {
-			found := best(results, w, s)
-			cells = append(cells, found.cell())
-			if i >= len(subjects) {
-				for _, subject := range subjects {
-					cells = append(cells, ratio(best(results, w, subject), found))
+	for _, s := range o.systems {
+		cells := []string{s.title}
+		for _, col := range columns {
+			cell := o.score(col, contender{system: s}).String()
+			if spreadOut := o.score(col, contender{system: s, bySubKey: true}).String(); spreadOut != "" {
+				cell += "; by sub-key, " + spreadOut
+			}
+			cells = append(cells, cell)
+		}
+		if strings.Join(cells[1:], "") != "" {
+			rows = append(rows, cells)
+		}
+	}
+	return table(withoutEmptyColumns(header, rows))
+}
+
+// reportWorkloads has a row for each figure of each system, in its best mode,
+// and gives LaneMQ's ratios to each peer.
+func (o outcome) reportWorkloads(workloads ...workload) string {
+	header := []string{"Workload", "System", "Best mode", "Figure"}
+	for _, subject := range o.subjects() {
+		header = append(header, "Ratio of "+subject.name)
+	}
+	var rows [][]string
+	for _, w := range workloads {
+		for i, g := range w.gauges {
+			col := column{workload: w.name, gauge: i}
+			for _, s := range o.systems {
+				found := best(o.series, w.name, s.name, i)
+				if found == nil {
+					continue
 				}
+				theirs := o.score(col, contender{system: s})
+				cells := []string{w.name + ", " + g.name, s.title, found.mode.name, theirs.String()}
+				for _, subject := range o.subjects() {
+					var ratio score
+					if s.isPeer() && !w.handlersWait && !g.isCheck {
+						ratio = o.score(col, contender{system: subject}).over(theirs)
+					}
+					cells = append(cells, ratio.String())
+				}
+				rows = append(rows, cells)
 			}
 		}
-		rows = append(rows, cells)
 	}
-	return intro + table(header, rows)
+	return table(withoutEmptyColumns(header, rows))
 }
 
 // reportDrills is a Markdown table with a row for each figure of each drill.
@@ -53,8 +95,18 @@ func reportDrills(findings []finding) string {
 }
 
 // reportStudies is a Markdown table with a row for each figure of each study.
-func reportStudies(p plan, results []*result) string {
-	var rows [][]string
+func reportStudies(p plan, results []*result) string { return table(studyCells(p, results)) }
+
+// reportStudy is one study's part of that table.
+func reportStudy(p plan, results []*result, name string) string {
+	header, rows := studyCells(p, slices.DeleteFunc(slices.Clone(results), func(r *result) bool { return r.study != name }))
+	for _, cells := range rows {
+		cells[0] = "" // the page names the study
+	}
+	return table(withoutEmptyColumns(header, rows))
+}
+
+func studyCells(p plan, results []*result) (header []string, rows [][]string) {
 	for _, r := range results {
 		rows = append(rows, []string{r.study, r.name, r.prefix() + spread(r.values, r.format), r.target})
 	}
@@ -62,7 +114,20 @@ func reportStudies(p plan, results []*result) string {
 	if p.scale != 1 {
 		figure = fmt.Sprintf("Figure, at %g of full size", p.scale)
 	}
-	return table([]string{"Study", "What", figure, "Target"}, rows)
+	return []string{"Study", "What", figure, "Target"}, rows
+}
+
+func withoutEmptyColumns(header []string, rows [][]string) ([]string, [][]string) {
+	for i := len(header) - 1; i >= 0; i-- {
+		if slices.ContainsFunc(rows, func(cells []string) bool { return cells[i] != "" }) {
+			continue
+		}
+		header = slices.Delete(header, i, i+1)
+		for row, cells := range rows {
+			rows[row] = slices.Delete(cells, i, i+1)
+		}
+	}
+	return header, rows
 }
 
 // table starts with a blank line, and is empty without rows.
@@ -75,39 +140,6 @@ func table(header []string, rows [][]string) string {
 		fmt.Fprintf(&out, "\n| %s |", strings.Join(cells, " | "))
 	}
 	return out.String() + "\n"
-}
-
-// best returns the mode that has the best median.
-func best(results []*series, w workload, s system) *series {
-	var found *series
-	for _, r := range results {
-		if r.workload.name != w.name || r.system.name != s.name {
-			continue
-		}
-		if found == nil || w.isRate == (median(r.figures) > median(found.figures)) {
-			found = r
-		}
-	}
-	return found
-}
-
-func (s *series) cell() string {
-	if s.mode.name == "" {
-		return spread(s.figures, count)
-	}
-	return spread(s.figures, count) + ", " + s.mode.name
-}
-
-// ratio divides round by round, which takes the machine's drift out.
-func ratio(ours, theirs *series) string {
-	if !ours.workload.isRate {
-		return ""
-	}
-	ratios := make([]float64, len(ours.figures))
-	for round := range ratios {
-		ratios[round] = ours.figures[round] / theirs.figures[round]
-	}
-	return spread(ratios, times)
 }
 
 func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
@@ -124,6 +156,9 @@ func fine(figure float64) string {
 }
 
 func spread(figures []float64, format func(float64) string) string {
+	if len(figures) == 1 {
+		return format(figures[0])
+	}
 	return fmt.Sprintf("%s (%s to %s)", format(median(figures)), format(slices.Min(figures)), format(slices.Max(figures)))
 }
 

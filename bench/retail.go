@@ -18,6 +18,8 @@ const (
 	eachDay
 )
 
+const lineRate = ", lines handled a second"
+
 // retail handles a month of waiting order lines, with the market as key and the
 // order as sub-key.
 func retail(ctx context.Context, n *notebook) error {
@@ -47,12 +49,10 @@ func retail(ctx context.Context, n *notebook) error {
 			n.note(fmt.Sprintf("%v, ratio to %v", s, c), rates[s.name]/rates[c.String()], times, target)
 		}
 	}
-	for _, s := range n.subjects() {
-		if _, err := n.tryRetail(ctx, s.name+", a barrier each day", contender{system: s}, lines, eachDay); err != nil {
-			return err
-		}
-	}
-	return nil
+	// With daily barriers the longest orders set the pace, so one LaneMQ is enough.
+	s := n.subjects()[0]
+	_, err = n.tryRetail(ctx, s.name+", a barrier each day", contender{system: s}, lines, eachDay)
+	return err
 }
 
 func (n *notebook) tryRetail(ctx context.Context, name string, c contender, lines []orderLine, where barriers) (rate float64, err error) {
@@ -82,7 +82,7 @@ func (n *notebook) tryRetail(ctx context.Context, name string, c contender, line
 		return err
 	})
 	if err == nil {
-		n.note(name+", lines handled a second", rate, count, "")
+		n.note(name+lineRate, rate, count, "")
 	}
 	return rate, err
 }

@@ -6,22 +6,47 @@ import (
 	"time"
 )
 
+var (
+	rateGauges    = []gauge{{name: "handled a second", format: count}}
+	poisonGauges  = []gauge{{name: "healthy keys stuck", format: count}}
+	latencyGauges = []gauge{{name: "p50 ms", format: fine}, {name: "p99 ms", format: fine}, {name: "behind schedule, p99 ms", format: fine, isCheck: true}}
+)
+
 var workloads = []workload{
-	{name: "single", figure: "handled a second", isRate: true, keys: throughputKeys, run: singleLoad.run},
-	{name: "batch", figure: "handled a second", isRate: true, keys: throughputKeys, run: batchLoad.run},
-	{name: "poison", figure: "healthy keys stuck", handlersWait: true, keys: poisonKeys + healthyKeys, run: poison},
+	{name: "single", gauges: rateGauges, isRate: true, keys: throughputKeys, run: oneFigure(singleLoad.run)},
+	{name: "batch", gauges: rateGauges, isRate: true, keys: throughputKeys, run: oneFigure(batchLoad.run)},
+	{name: "latency", gauges: latencyGauges, keys: throughputKeys, run: latency},
+	{name: "poison", gauges: poisonGauges, handlersWait: true, keys: poisonKeys + healthyKeys, run: oneFigure(poison)},
 }
 
-// workload drives any system in the same way, for one figure.
+// workload drives any system in the same way, for a figure on each gauge.
 type workload struct {
-	name, figure string
+	name   string
+	gauges []gauge
 	// isRate means that more is better, and that ratios make sense.
 	isRate bool
 	// handlersWait means that a peer does best with a partition for each worker.
 	handlersWait bool
 	keys         int
-	// run takes its events from the ledger, tells it of each one handled, and drains it.
-	run func(ctx context.Context, c client, l *ledger, t timing) (float64, error)
+	run          measurement
+}
+
+// measurement takes its events from the ledger, tells it of each one handled, and drains it.
+type measurement func(ctx context.Context, c client, l *ledger, t timing) ([]float64, error)
+
+func oneFigure(run func(context.Context, client, *ledger, timing) (float64, error)) measurement {
+	return func(ctx context.Context, c client, l *ledger, t timing) ([]float64, error) {
+		figure, err := run(ctx, c, l, t)
+		return []float64{figure}, err
+	}
+}
+
+// gauge is one thing that a workload measures.
+type gauge struct {
+	name   string
+	format func(float64) string
+	// isCheck means that it judges the benchmark, and so chooses no mode.
+	isCheck bool
 }
 
 func (w workload) String() string { return w.name }
@@ -32,17 +57,17 @@ type timing struct {
 }
 
 // measure runs the workload, closes c, and checks what was handled.
-func (w workload) measure(ctx context.Context, c client, t timing) (float64, error) {
+func (w workload) measure(ctx context.Context, c client, t timing) ([]float64, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	l := newLedger(w.keys, fail)
-	figure, err := w.run(ctx, c, l, t)
+	figures, err := w.run(ctx, c, l, t)
 	closeErr := c.close()
 	// A violation is the cause of whatever else went wrong.
 	if cause := context.Cause(ctx); cause != nil {
 		err = cause
 	}
-	return figure, errors.Join(err, closeErr)
+	return figures, errors.Join(err, closeErr)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// scripted is a client whose figure is known.
+type scripted struct {
+	client
+	figure float64
+}
+
+func (scripted) close() error { return nil }
+
+func TestABriefPeerRunsLessUnlessATargetNeedsIt(t *testing.T) {
+	scriptedMode := func(name string, figure float64) mode {
+		return mode{name: name, connect: func(context.Context, string) (client, error) { return scripted{figure: figure}, nil }}
+	}
+	peer := system{name: "jetstream-fsync", brief: true, modes: func(workload) []mode { return []mode{scriptedMode("low", 1), scriptedMode("high", 2)} }}
+	run := func(_ context.Context, c client, _ *ledger, _ timing) ([]float64, error) {
+		return []float64{c.(scripted).figure}, nil
+	}
+	p := plan{systems: []system{peer}, repeats: 2, dir: t.TempDir(), workloads: []workload{
+		{name: "batch", isRate: true, gauges: rateGauges, run: run},
+		{name: "latency", gauges: latencyGauges[:1], run: run},
+		{name: "poison", handlersWait: true, gauges: poisonGauges, run: run},
+	}}
+	results, err := p.run(t.Context(), io.Discard)
+	require.NoError(t, err)
+	got := map[string][]float64{}
+	for _, s := range results {
+		got[s.workload.name+" "+s.mode.name] = s.values(0)
+	}
+	assert.Equal(t, map[string][]float64{"batch high": {2, 2}, "latency low": {1, 1}, "latency high": {2, 2}, "poison low": {1}}, got)
+}
