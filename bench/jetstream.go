@@ -61,8 +61,14 @@ type layout struct{ streams, partitions int }
 
 func (d durability) modes(w workload) []mode {
 	layouts := []layout{{1, 1}, {1, 4}, {4, 4}}
-	if w.handlersWait {
+	// A stream syncs one write at a time, so with fsync more of them can help.
+	switch {
+	case w.handlersWait:
 		layouts = []layout{{1, workers}}
+	case d.fsync && w.isRate:
+		layouts = append(layouts, layout{16, 16})
+	case d.fsync:
+		layouts = []layout{{1, 1}, {4, 4}, {16, 16}}
 	}
 	modes := make([]mode, len(layouts))
 	for i, l := range layouts {

@@ -113,7 +113,7 @@ func (p plan) addRound(ctx context.Context, s *series, round int, progress io.Wr
 		return fmt.Errorf("%v: %w", s, err)
 	}
 	s.rounds = append(s.rounds, figures)
-	line := fmt.Sprintf("%d/%d  %-52v", round, p.repeats, s)
+	line := fmt.Sprintf("%d/%d  %-60v", round, p.repeats, s)
 	for i, g := range s.workload.gauges {
 		line += fmt.Sprintf(" %9s", g.format(figures[i]))
 	}

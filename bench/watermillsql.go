@@ -33,15 +33,17 @@ type sqlLayout struct {
 }
 
 func sqlModes(w workload) (modes []mode) {
-	layouts := []sqlLayout{{1, 10 * time.Millisecond, workers}, {4, 10 * time.Millisecond, workers}}
+	layouts := []sqlLayout{{1, 10 * time.Millisecond, 16}, {1, 10 * time.Millisecond, workers}, {4, 10 * time.Millisecond, workers}}
 	switch {
 	case w.handlersWait:
 		layouts = []sqlLayout{{workers, 100 * time.Millisecond, 16}}
 	case !w.isRate:
-		layouts = []sqlLayout{{1, time.Millisecond, workers}, {1, 100 * time.Microsecond, workers}, {4, time.Millisecond, workers}}
+		// A fetch sees nothing newer than the oldest open write, so few writers do best.
+		layouts = []sqlLayout{{1, time.Millisecond, 4}, {1, 100 * time.Microsecond, 4}, {4, time.Millisecond, 4}}
 	}
 	for _, l := range layouts {
-		modes = append(modes, mode{name: fmt.Sprintf("tables=%d,poll=%gms", l.tables, milliseconds(l.poll)), connect: l.connect})
+		name := fmt.Sprintf("tables=%d,poll=%gms,writers=%d", l.tables, milliseconds(l.poll), l.writers)
+		modes = append(modes, mode{name: name, connect: l.connect})
 	}
 	return modes
 }
@@ -99,7 +101,22 @@ func (c *sqlClient) open(ctx context.Context, at site) (err error) {
 	for table := 0; table < c.tables && err == nil; table++ {
 		err = c.sub.SubscribeInitialize(streamName(table))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return errors.Join(fillPool(ctx, c.publishing), fillPool(ctx, c.consuming))
+}
+
+// fillPool opens every connection, so that no run times the start of a backend.
+func fillPool(ctx context.Context, pool *pgxpool.Pool) error {
+	for range pool.Config().MaxConns {
+		conn, err := pool.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+	}
+	return nil
 }
 
 // publish makes one INSERT for each table.
