@@ -11,8 +11,8 @@ import (
 )
 
 // Delivery is a message as a handler receives it. The handler may keep it, but
-// its payload shares memory with up to a megabyte of others: copy one that is
-// kept for long.
+// its payload shares memory with up to 256 KiB of others: copy one that is kept
+// for long.
 type Delivery struct {
 	Message
 	// Group is the consumer's group. It is empty in a [Subscription].

@@ -2,9 +2,8 @@ package lanemq
 
 import (
 	"fmt"
+	"strings"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/lanemq/lanemq/internal/wire"
 )
@@ -57,7 +56,7 @@ type Message struct {
 
 // Validate reports why a producer would refuse m, if it would.
 func (m *Message) Validate() error {
-	_, err := m.encode(make([]byte, 0, m.size()))
+	_, err := m.encode(make([]byte, 0, m.size()), new(idSeries))
 	return err
 }
 
@@ -117,14 +116,14 @@ func sizeOf(messages []Message) (size int) {
 }
 
 // encode appends to buffer, which has room for m's size.
-func (m *Message) encode(buffer []byte) (encoded, error) {
+func (m *Message) encode(buffer []byte, ids *idSeries) (encoded, error) {
 	topic, err := topicName(m.Topic)
 	if err != nil {
 		return encoded{}, err
 	}
 	e := encoded{topic: topic, id: m.ID, key: m.Key, anywhere: m.Key == "" && m.DedupID == ""}
 	if e.id == "" {
-		e.id = newID().String()
+		e.id = ids.next().String()
 	}
 	e.data = wire.AppendMessage(buffer, e.id, m.Key, m.SubKey, m.Metadata, m.Payload)
 	e.data = wire.AppendRetain(wire.AppendDue(wire.AppendDedupID(e.data, m.DedupID), m.due()), m.Retain)
@@ -137,8 +136,9 @@ func (m *Message) encode(buffer []byte) (encoded, error) {
 // encodeAll serializes messages into buffer, which has room for their size, and
 // passes each to keep.
 func encodeAll(messages []Message, buffer []byte, keep func(int, encoded)) error {
+	var ids idSeries
 	for i := range messages {
-		e, err := messages[i].encode(buffer[:0])
+		e, err := messages[i].encode(buffer[:0], &ids)
 		if err != nil && len(messages) > 1 {
 			return fmt.Errorf("message %d of %d: %w", i+1, len(messages), err)
 		} else if err != nil {
@@ -156,7 +156,12 @@ func decodeMessage(topic string, data []byte) (Message, error) {
 	if refusal != nil {
 		return Message{}, fromWire(refusal)
 	}
-	text := string(view.ID) + string(view.Key) + string(view.SubKey) // one allocation
+	var all strings.Builder // one allocation
+	all.Grow(len(view.ID) + len(view.Key) + len(view.SubKey))
+	all.Write(view.ID)
+	all.Write(view.Key)
+	all.Write(view.SubKey)
+	text := all.String()
 	id, key, subKey := text[:len(view.ID)], text[len(view.ID):len(text)-len(view.SubKey)], text[len(text)-len(view.SubKey):]
 	return Message{Topic: topic, ID: id, Key: key, SubKey: subKey, Retain: view.Retain, Metadata: view.Metadata(), Payload: view.Payload}, nil
 }
@@ -173,9 +178,3 @@ func topicName(name string) (string, error) {
 	}
 	return wire.ShortTopic(full), nil
 }
-
-// idBytes is the length of a UUID as text.
-const idBytes = 36
-
-// newID cannot fail: crypto/rand ends the process sooner than return an error.
-func newID() uuid.UUID { return uuid.Must(uuid.NewV7()) }

@@ -66,6 +66,7 @@ type Producer struct {
 	bufferBytes int64
 	buffer      *semaphore.Weighted
 	buffers     wire.Buffers
+	itemLists   sync.Pool // of *[]item, all zero
 	layouts     layouts
 	opened      chan struct{} // tells of a new outlet
 
@@ -151,7 +152,7 @@ func (p *Producer) PublishAsync(ctx context.Context, messages ...Message) *Resul
 
 func (p *Producer) publish(ctx context.Context, messages []Message, async bool) *Result {
 	r := &Result{async: async, awaited: !async, acks: make([]Ack, len(messages)), deadline: time.Now().Add(p.client.timeout)}
-	r.items, r.buffer = make([]item, len(messages)), p.buffers.Get(sizeOf(messages))
+	p.lendMemory(r, messages)
 	err := encodeAll(messages, *r.buffer, func(i int, e encoded) {
 		r.items[i] = item{message: e, ack: &r.acks[i]}
 		r.acks[i].ID = e.id
@@ -180,7 +181,7 @@ func (p *Producer) refuse(r *Result, messages []Message, err error) {
 			p.paused.add(topic, m.Key, p.calls+1, err)
 		}
 	}
-	r.items, r.buffer, r.err, r.done = nil, nil, err, make(chan struct{})
+	r.items, r.itemList, r.buffer, r.err, r.done = nil, nil, nil, err, make(chan struct{})
 	close(r.done)
 }
 

@@ -3,6 +3,7 @@ package lanemq
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lanemq/lanemq/internal/wire"
@@ -35,6 +36,7 @@ type Result struct {
 	awaited   bool
 	woken     *outlet
 	items     []item
+	itemList  *[]item // items, if the producer has lent them
 	buffer    *[]byte // has the items' messages
 	unsettled int
 	reserved  int64 // bytes of the producer's buffer
@@ -83,7 +85,8 @@ func (it *item) messageCount() int {
 	return 1
 }
 
-// settle gives an item its one answer. p.mu is held.
+// settle gives an item its one answer. p.mu is held. Without an error, the item
+// may be another call's by the time that it returns.
 func (p *Producer) settle(it *item, err error) {
 	if it.settled {
 		return
@@ -101,18 +104,33 @@ func (p *Producer) settle(it *item, err error) {
 		return
 	}
 	r.err = summarize(r.items)
-	// After an error, a frame that is being resent may still need it.
-	if r.err == nil && r.buffer != nil {
-		p.buffers.Put(r.buffer)
-	}
-	r.items, r.buffer, r.failed = nil, nil, pausedKeys{}
 	if o := p.outlets[it.target]; r.awaited && o != nil {
 		r.woken = o
 		o.waking.Add(1)
 	}
+	// After an error, a queue or a frame that is being resent may still need it.
+	if r.err == nil && r.buffer != nil {
+		p.takeMemoryBack(r)
+	}
+	r.items, r.itemList, r.buffer, r.failed = nil, nil, nil, pausedKeys{}
 	p.open.remove(r)
 	p.buffer.Release(r.reserved)
 	close(r.done)
+}
+
+// lendMemory gives r an item for each message, and a buffer to serialize them in.
+func (p *Producer) lendMemory(r *Result, messages []Message) {
+	if r.itemList, _ = p.itemLists.Get().(*[]item); r.itemList == nil {
+		r.itemList = new([]item)
+	}
+	*r.itemList = slices.Grow((*r.itemList)[:0], len(messages))[:len(messages)]
+	r.items, r.buffer = *r.itemList, p.buffers.Get(sizeOf(messages))
+}
+
+func (p *Producer) takeMemoryBack(r *Result) {
+	clear(r.items)
+	p.itemLists.Put(r.itemList)
+	p.buffers.Put(r.buffer)
 }
 
 // summarize picks a call's error so that it hides nothing worse: an unknown

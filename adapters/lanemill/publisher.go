@@ -44,6 +44,7 @@ type Publisher struct {
 	producer  *lanemq.Producer
 	tracer    *spans.Tracer // nil if tracing is off
 	close     func() error
+	lists     sync.Pool // of *[]lanemq.Message, all zero
 }
 
 var _ message.Publisher = (*Publisher)(nil)
@@ -77,17 +78,18 @@ func NewPublisher(cfg PublisherConfig, logger watermill.LoggerAdapter) (*Publish
 //
 // Its errors are those of [lanemq.Producer.Publish].
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	// The usual call has one message, which then stays on the stack.
-	converted := make([]lanemq.Message, 0, 1)
-	if len(messages) > 1 {
-		converted = make([]lanemq.Message, 0, len(messages))
+	list, _ := p.lists.Get().(*[]lanemq.Message)
+	if list == nil || len(*list) < len(messages) {
+		list = new(make([]lanemq.Message, len(messages)))
 	}
-	for _, msg := range messages {
-		m, err := p.converter.toLaneMQ(topic, msg)
-		if err != nil {
+	converted := (*list)[:len(messages)]
+	defer p.lists.Put(list)
+	defer clear(converted)
+	for i, msg := range messages {
+		var err error
+		if converted[i], err = p.converter.toLaneMQ(topic, msg); err != nil {
 			return err
 		}
-		converted = append(converted, m)
 	}
 
 	ctx, shared := sharedContext(messages)

@@ -12,8 +12,8 @@ import (
 )
 
 // Codec is gRPC's protobuf codec, with the same bytes on the wire and less work
-// for the two frames that carry messages: theirs stay slices of one buffer,
-// where the generated code would allocate and copy each.
+// for the two frames that carry messages: theirs stay slices of one buffer for
+// each request or run, where the generated code would allocate and copy each.
 type Codec struct {
 	Buffers
 }
@@ -45,7 +45,9 @@ func (c *Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case *ProduceRequest:
 		return unmarshalProduce(join(data), m)
 	case *ConsumeResponse:
-		return unmarshalConsume(join(data), m)
+		buffer := data.MaterializeToBuffer(c)
+		defer buffer.Free()
+		return unmarshalConsume(buffer.ReadOnlyData(), m)
 	case proto.Message:
 		buffer := data.MaterializeToBuffer(c)
 		defer buffer.Free()
@@ -68,7 +70,6 @@ func join(data mem.BufferSlice) []byte {
 const (
 	fieldProduceMessages = 4
 	fieldRuns            = 1
-	fieldRunMessages     = 4
 )
 
 // split returns the values of one repeated field as slices of data, and
@@ -105,17 +106,5 @@ func split(data []byte, bulk protowire.Number, m proto.Message) (values [][]byte
 func unmarshalProduce(data []byte, m *ProduceRequest) error {
 	messages, err := split(data, fieldProduceMessages, m)
 	m.Messages = messages
-	return err
-}
-
-func unmarshalConsume(data []byte, m *ConsumeResponse) error {
-	encoded, err := split(data, fieldRuns, m)
-	runs := make([]Run, len(encoded))
-	m.Runs = slices.Grow(m.Runs, len(runs))
-	for i := 0; i < len(runs) && err == nil; i++ {
-		var messages [][]byte
-		messages, err = split(encoded[i], fieldRunMessages, &runs[i])
-		runs[i].Messages, m.Runs = messages, append(m.Runs, &runs[i])
-	}
 	return err
 }

@@ -170,7 +170,9 @@ func (p *Partition) Lease(c *Consumer, canSend bool) (*wire.ConsumeResponse, *wi
 		m.runs[token] = lease{run: run, since: p.now}
 		offsets := run.Offsets()
 		if len(spare) == 0 {
-			spare = make([]wire.Run, len(runs)+1)
+			ready, _ := g.lanes.ReadyLanes()
+			spare = make([]wire.Run, 1+min(ready, c.window-len(m.runs)))
+			runs = slices.Grow(runs, len(spare))
 		}
 		next := &spare[0]
 		next.Token, next.Attempt, next.Offsets, next.Suspect = token, g.attempts(offsets[0])+1, offsets, suspect
