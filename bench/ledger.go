@@ -30,6 +30,8 @@ type event struct {
 type ledger struct {
 	keys    []keyCounts
 	handled atomic.Int64
+	// size is each payload's bytes, a multiple of 8. It is fixed before the first event.
+	size int
 	// fail hears of each violation as it happens.
 	fail func(error)
 }
@@ -40,7 +42,7 @@ type keyCounts struct {
 }
 
 func newLedger(keys int, fail func(error)) *ledger {
-	l := &ledger{keys: make([]keyCounts, keys), fail: fail}
+	l := &ledger{keys: make([]keyCounts, keys), size: payloadBytes, fail: fail}
 	for key := range l.keys {
 		l.keys[key].name = "key-" + strconv.Itoa(key)
 	}
@@ -53,8 +55,8 @@ func newLedger(keys int, fail func(error)) *ledger {
 func (l *ledger) newEvent(key int) event {
 	k := &l.keys[key]
 	sum := uint64(key)<<32 | uint64(k.made.Add(1)-1)
-	payload := make([]byte, payloadBytes)
-	for i := 8; i < payloadBytes; i += 8 {
+	payload := make([]byte, l.size)
+	for i := 8; i < len(payload); i += 8 {
 		word := rand.Uint64()
 		binary.LittleEndian.PutUint64(payload[i:], word)
 		sum ^= word
@@ -64,11 +66,11 @@ func (l *ledger) newEvent(key int) event {
 }
 
 func readPayload(payload []byte) (key, number uint32, ok bool) {
-	if len(payload) != payloadBytes {
+	if len(payload) < payloadBytes || len(payload)%8 != 0 {
 		return 0, 0, false
 	}
 	var sum uint64
-	for i := 0; i < payloadBytes; i += 8 {
+	for i := 0; i < len(payload); i += 8 {
 		sum ^= binary.LittleEndian.Uint64(payload[i:])
 	}
 	return uint32(sum >> 32), uint32(sum), true
@@ -77,7 +79,7 @@ func readPayload(payload []byte) (key, number uint32, ok bool) {
 // record notes a handled payload, and reports whether it was its key's next.
 func (l *ledger) record(payload []byte) bool {
 	key, number, ok := readPayload(payload)
-	if !ok || key >= uint32(len(l.keys)) || number >= l.keys[key].made.Load() {
+	if !ok || len(payload) != l.size || key >= uint32(len(l.keys)) || number >= l.keys[key].made.Load() {
 		l.fail(fmt.Errorf("a payload of %d bytes is %w", len(payload), errDamaged))
 		return false
 	}
@@ -86,12 +88,16 @@ func (l *ledger) record(payload []byte) bool {
 		l.handled.Add(1)
 		return true
 	}
-	violation, next := errOutOfOrder, k.handled.Load()
+	l.fail(k.notNext(number, k.handled.Load()))
+	return false
+}
+
+func (k *keyCounts) notNext(number, next uint32) error {
+	violation := errOutOfOrder
 	if number < next {
 		violation = errRepeated
 	}
-	l.fail(fmt.Errorf("message %d of %s is %w: the next is %d", number, k.name, violation, next))
-	return false
+	return fmt.Errorf("message %d of %s is %w: the next is %d", number, k.name, violation, next)
 }
 
 // work records a payload that takes time to handle. It must be its key's next

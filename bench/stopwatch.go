@@ -61,6 +61,17 @@ func (all laps) percentile(p float64) float64 {
 	return milliseconds(took[int(math.Ceil(p*float64(len(took))/100))-1])
 }
 
+// percentUnder is the share of the laps that took less than limit.
+func (all laps) percentUnder(limit time.Duration) float64 {
+	var under int
+	for _, l := range all {
+		if l.handled.Sub(l.sent) < limit {
+			under++
+		}
+	}
+	return 100 * float64(under) / float64(len(all))
+}
+
 // handledBetween counts from the first time, up to but not including the second.
 func (all laps) handledBetween(from, to time.Time) (n int) {
 	for _, l := range all {

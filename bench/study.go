@@ -24,6 +24,13 @@ var studies = []study{
 	{name: "mqtt-devices", run: mqttDevices},
 	{name: "mqtt-unmatched", run: mqttUnmatched},
 	{name: "mqtt-rate", run: mqttRate},
+	{name: "acks", run: acks},
+	{name: "store-rate", run: storeRate},
+	{name: "payloads", run: payloads},
+	{name: "groups", run: groups},
+	{name: "quiet", run: quiet},
+	{name: "growth", run: growth},
+	{name: "cost", run: cost},
 }
 
 // study makes several trials, and notes their figures and the ratios between them.
@@ -35,6 +42,17 @@ type study struct {
 }
 
 func (s study) String() string { return s.name }
+
+// stores are the selected nodes on Pebble and on PostgreSQL, each with LaneMQ's own client.
+func (p plan) stores() (all []system) {
+	for _, s := range p.systems {
+		if s.name == "lanemq" || s.name == clusterNode.name {
+			s.modes = nativeModes
+			all = append(all, s)
+		}
+	}
+	return all
+}
 
 // figure is one number from one round of a study.
 type figure struct {

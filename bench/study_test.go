@@ -1,15 +1,18 @@
 package main
 
 import (
+	"context"
 	"encoding/xml"
 	"io"
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -134,6 +137,90 @@ func TestOverloadRefusesEachAbuseBesideANeighbour(t *testing.T) {
 		name+"oversized, ms to the refusal, p99", name+"deeply nested, ms to the refusal, p99", name+"ten times its rate, ms to the refusal, p99")
 }
 
+func TestStudiesOfEachStore(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("CPU time is read only on Linux")
+	}
+	server, err := newPostgresServer(t.Context(), storeDir(t))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, server.remove()) })
+	shared := []string{"-systems=lanemq,lanemq-postgres,jetstream", "-postgres=" + server.url()}
+
+	for study, want := range map[string][]string{
+		"acks":       {"lanemq, p50 ms", "lanemq-postgres, longest ms", "bare write and fsync, p50 ms"},
+		"store-rate": {"lanemq, publish only, ratio to bare", "lanemq-postgres, publish and handle, ratio to bare"},
+		"payloads":   {"lanemq, 1 MiB, MiB a second", "lanemq-postgres, 4 KiB, node's peak MiB under the load"},
+		"groups":     {"lanemq, groups=100, node's CPU µs a delivery", "lanemq-postgres, groups=10, handled a second"},
+		"quiet":      {"lanemq, 5 topics, node's % of a core over 600ms", "lanemq-postgres, 5 topics, node's resident MiB"},
+		"growth":     {"lanemq, 10× the keys, CPU ratio to base", "lanemq-postgres, 10× the consumers, peak ratio to base"},
+	} {
+		t.Run(study, func(t *testing.T) {
+			assertPositive(t, runTiny(t, append(shared, "-workloads="+study)...), want...)
+		})
+	}
+	t.Run("cost", func(t *testing.T) {
+		figures := runTiny(t, "-workloads=cost")
+		assertPositive(t, figures, "lanemq, batch, client's CPU µs a message", "lanemq, single, IDs in Redis, Redis's CPU µs a message")
+		assert.Greater(t, figures["lanemq, batch, journal bytes a message"], float64(payloadBytes))
+	})
+	t.Run("PostgreSQL's CPU includes sessions that have ended", func(t *testing.T) {
+		db := &database{site: site{Postgres: server.url()}}
+		read, err := postgresCPU(t.Context(), db)
+		require.NoError(t, err)
+		const busy = 100 * time.Millisecond
+		var inSession time.Duration
+		before, err := read()
+		require.NoError(t, err)
+		var backend int
+		require.NoError(t, db.connected(t.Context(), func(ctx context.Context, conn *pgx.Conn) (err error) {
+			for backend = int(conn.PgConn().PID()); inSession < busy && err == nil; {
+				if _, err = conn.Exec(ctx, "SELECT count(*) FROM generate_series(1, 50000)"); err == nil {
+					inSession, err = processCPU(backend)
+				}
+			}
+			return err
+		}))
+		require.True(t, until(t.Context(), patience, func() bool { _, err := processCPU(backend); return err != nil }))
+		after, err := read()
+		require.NoError(t, err)
+		assert.Greater(t, after-before, busy/2)
+	})
+}
+
+func TestAStallDoesNotMoveTheSchedule(t *testing.T) {
+	const stall = 30 * time.Millisecond
+	var late laps
+	err := schedule{interval: time.Millisecond, counted: 10}.follow(t.Context(), func(due []time.Time) error {
+		if len(late) == 0 {
+			time.Sleep(stall)
+		}
+		for _, at := range due {
+			late = append(late, lap{at, time.Now()})
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	require.Len(t, late, 10)
+	assert.Equal(t, 9*time.Millisecond, late[9].sent.Sub(late[0].sent))
+	assert.Zero(t, late.percentUnder(stall-10*time.Millisecond))
+}
+
+func TestFanOutChecksEachGroup(t *testing.T) {
+	l := newLedger(1, func(err error) { t.Error(err) })
+	f := newFanOut(nil, nil, l, 2)
+	first, second := l.newEvent(0).payload, l.newEvent(0).payload
+	record := func(payload []byte) error { l.record(payload); return nil }
+
+	require.NoError(t, f.arrive(0, first, record))
+	require.NoError(t, f.arrive(0, second, record))
+	assert.Zero(t, l.handled.Load(), "the other group has had neither")
+	assert.ErrorIs(t, f.arrive(0, second, record), errRepeated)
+	assert.ErrorIs(t, f.arrive(1, second, record), errOutOfOrder)
+	assert.ErrorIs(t, f.arrive(1, first[1:], record), errDamaged)
+	require.NoError(t, f.arrive(1, first, record))
+	assert.EqualValues(t, 1, l.handled.Load())
+}
+
 func TestAFailedStudyIsLeftOutAndTheRestRun(t *testing.T) {
 	var out strings.Builder
 	missing := filepath.Join(t.TempDir(), "missing.jsonl")
@@ -153,5 +240,6 @@ func TestPercentilesAreByNearestRank(t *testing.T) {
 	assert.InDelta(t, 100, all.percentile(50), 0)
 	assert.InDelta(t, 198, all.percentile(99), 0)
 	assert.InDelta(t, 200, all[:1].percentile(50), 0)
+	assert.InDelta(t, 4.5, all.percentUnder(10*time.Millisecond), 0)
 	assert.Equal(t, 9, all.handledBetween(start, start.Add(10*time.Millisecond)))
 }

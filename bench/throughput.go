@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -18,12 +19,22 @@ const (
 // throughput has publishers that each wait for their ack, and an empty handler.
 type throughput struct {
 	publishers, perCall int
+	// ahead replaces maxAhead, unless it is zero.
+	ahead int
 }
 
 var (
 	singleLoad = throughput{publishers: workers, perCall: 1}
 	batchLoad  = throughput{publishers: 4, perCall: 256}
 )
+
+// within has at most so many messages ahead, in calls small enough that a
+// publisher need not wait for its last to be handled.
+func (w throughput) within(ahead int) throughput {
+	const callsAhead = 4
+	w.ahead, w.perCall = ahead, max(1, min(w.perCall, ahead/w.publishers/callsAhead))
+	return w
+}
 
 func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (rate float64, err error) {
 	err = w.during(ctx, c, l, func(ctx context.Context) (err error) {
@@ -35,17 +46,29 @@ func (w throughput) run(ctx context.Context, c client, l *ledger, t timing) (rat
 
 // during keeps the load up until watch returns, and then drains the ledger.
 func (w throughput) during(ctx context.Context, c client, l *ledger, watch func(context.Context) error) error {
-	room := semaphore.NewWeighted(maxAhead)
-	err := c.consume(ctx, func(payload []byte) error {
+	room, err := w.consume(ctx, c, l)
+	if err != nil {
+		return err
+	}
+	if err := w.publish(ctx, c, l, room, watch); err != nil {
+		return err
+	}
+	return l.drain(ctx)
+}
+
+// consume starts the handler, which makes room for the publishers.
+func (w throughput) consume(ctx context.Context, c client, l *ledger) (*semaphore.Weighted, error) {
+	room := semaphore.NewWeighted(int64(cmp.Or(w.ahead, maxAhead)))
+	return room, c.consume(ctx, func(payload []byte) error {
 		if l.record(payload) {
 			room.Release(1)
 		}
 		return nil
 	})
-	if err != nil {
-		return err
-	}
+}
 
+// publish goes on until watch returns, and every call has its ack. Each publisher makes at least one.
+func (w throughput) publish(ctx context.Context, c client, l *ledger, room *semaphore.Weighted, watch func(context.Context) error) error {
 	// The end is a flag, because a cancelled publish has an unknown outcome.
 	var ended atomic.Bool
 	publishers, running := errgroup.WithContext(ctx)
@@ -53,7 +76,7 @@ func (w throughput) during(ctx context.Context, c client, l *ledger, watch func(
 		publishers.Go(func() error {
 			// A key has one publisher, or it would have no order to check.
 			key, events := publisher, make([]event, w.perCall)
-			for !ended.Load() {
+			for first := true; first || !ended.Load(); first = false {
 				if err := waitForRoom(running, room, w.perCall); err != nil {
 					return err
 				}
@@ -72,10 +95,7 @@ func (w throughput) during(ctx context.Context, c client, l *ledger, watch func(
 		defer ended.Store(true)
 		return watch(running)
 	})
-	if err := publishers.Wait(); err != nil {
-		return err
-	}
-	return l.drain(ctx)
+	return publishers.Wait()
 }
 
 func waitForRoom(ctx context.Context, room *semaphore.Weighted, messages int) error {

@@ -20,6 +20,8 @@ type setup struct {
 	keys   int
 	// dedup is the URL of a Redis, or empty for the node's own store.
 	dedup string
+	// nested means that it runs within another trial, which has this process's one profile.
+	nested bool
 }
 
 // trial is one run of a study: a new store and broker, a client, and a ledger.
@@ -61,7 +63,7 @@ func (n *notebook) try(ctx context.Context, s setup, run func(context.Context, *
 }
 
 func (n *notebook) profilePath(s setup, process string) string {
-	if n.profiles == "" {
+	if n.profiles == "" || s.nested && process == "client" {
 		return ""
 	}
 	words := strings.FieldsFunc(s.name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
