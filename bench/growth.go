@@ -12,7 +12,11 @@ import (
 	"github.com/lanemq/lanemq"
 )
 
-const growthFactor = 10
+const (
+	growthFactor = 10
+	// growthPass is how much of -duration buys one pass of the deepest backlog.
+	growthPass = 5 * time.Second
+)
 
 // shape is the work of one trial of growth.
 type shape struct {
@@ -31,12 +35,15 @@ func growth(ctx context.Context, n *notebook) error {
 		{"10× the backlog", base.keysEach, growthFactor * base.backlogEach, base.consumers},
 		{"10× the consumers", base.keysEach, base.backlogEach, growthFactor * base.consumers},
 	}
-	for _, s := range n.stores() {
+	messagesEach := growthFactor * base.backlogEach * max(1, int(n.duration/growthPass))
+	// One store will do, as keys, lanes and consumers are the node's own work.
+	stores := n.stores()
+	for _, s := range stores[:min(1, len(stores))] {
 		var baseCPU, basePeak float64
 		for _, work := range shapes {
 			with := setup{name: s.name + ", " + work.name, system: s, keys: work.keysEach * batchLoad.publishers}
 			err := n.try(ctx, with, func(ctx context.Context, t *trial) error {
-				cpu, err := work.run(ctx, t, growthFactor*base.backlogEach/work.backlogEach)
+				cpu, err := work.run(ctx, t, messagesEach/work.backlogEach)
 				if err != nil {
 					return err
 				}

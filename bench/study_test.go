@@ -152,7 +152,7 @@ func TestStudiesOfEachStore(t *testing.T) {
 		"payloads":   {"lanemq, 1 MiB, MiB a second", "lanemq-postgres, 4 KiB, node's peak MiB under the load"},
 		"groups":     {"lanemq, groups=100, node's CPU µs a delivery", "lanemq-postgres, groups=10, handled a second"},
 		"quiet":      {"lanemq, 5 topics, node's % of a core over 600ms", "lanemq-postgres, 5 topics, node's resident MiB"},
-		"growth":     {"lanemq, 10× the keys, CPU ratio to base", "lanemq-postgres, 10× the consumers, peak ratio to base"},
+		"growth":     {"lanemq, 10× the keys, CPU ratio to base", "lanemq, 10× the consumers, peak ratio to base"},
 	} {
 		t.Run(study, func(t *testing.T) {
 			assertPositive(t, runTiny(t, append(shared, "-workloads="+study)...), want...)
