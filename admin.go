@@ -12,12 +12,13 @@ import (
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
-// Admin tells what the broker holds, and manages its topics.
+// Admin tells what the broker holds, and manages its domains, topics, groups,
+// routes and users. It is safe for concurrent use.
 type Admin struct {
 	client *Client
 }
 
-// Admin returns the client's view of the broker's state.
+// Admin returns a handle that calls as the client's user, and needs no closing.
 func (c *Client) Admin() *Admin { return &Admin{client: c} }
 
 // ClusterStatus describes a cluster, or a single node as a cluster of one.

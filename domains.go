@@ -13,8 +13,8 @@ type DomainInfo struct {
 }
 
 // ConfigureDomain replaces the settings of a domain, such as "default" or
-// "shop", or of a tier, such as "shop~dev". They hold once it returns, or on a
-// node that is slow to answer, within a second.
+// "shop", or of a tier, such as "shop~dev". They hold once it returns. A node
+// that takes over a second to answer follows within its lease.
 func (a *Admin) ConfigureDomain(ctx context.Context, name string, settings Settings) (err error) {
 	request := &wire.ConfigureDomainRequest{Domain: name}
 	if refusal := wire.CheckDomain(name); refusal != nil {
@@ -37,6 +37,7 @@ func (a *Admin) Domain(ctx context.Context, name string) (DomainInfo, error) {
 }
 
 // Domains names the domains and tiers that have settings or topics, in order.
+// It leaves out those in which the user has no right.
 func (a *Admin) Domains(ctx context.Context) ([]string, error) {
 	response, err := ask(ctx, a.client, &wire.ListDomainsRequest{}, wire.AdminServiceClient.ListDomains)
 	return response.GetDomains(), err

@@ -34,9 +34,10 @@ var (
 	// The error is a [*DuplicateError]. For a plain publish, a duplicate is no
 	// error: see [Ack].
 	ErrDuplicate = errors.New("lanemq: duplicate")
-	// ErrNotFound means that the broker has no such topic, group or transaction.
+	// ErrNotFound means that the broker has no such topic, group, transaction or user.
 	ErrNotFound = errors.New("lanemq: not found")
-	// ErrExists means that the topic or group exists, with other settings.
+	// ErrExists means that the topic, group or route exists with other settings,
+	// or that the user's name is taken.
 	ErrExists = errors.New("lanemq: already exists")
 	// ErrUndecided means that the topic has a half that is not decided. Start
 	// a producer of its group, so that a check-back can settle it. A publish gets
@@ -65,7 +66,10 @@ type DuplicateError struct {
 	reason string
 }
 
+// Error implements error.
 func (e *DuplicateError) Error() string { return ErrDuplicate.Error() + ": " + e.reason }
+
+// Unwrap returns [ErrDuplicate].
 func (e *DuplicateError) Unwrap() error { return ErrDuplicate }
 
 var errPartlyStored = errors.New("other messages of the call were stored")

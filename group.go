@@ -52,7 +52,7 @@ func (g *Group) SetFailurePolicy(ctx context.Context, policy FailurePolicy) erro
 	return err
 }
 
-// Seek has the group handle every retained message from a position on, confirmed
+// Seek has the group handle every stored message from a position on, confirmed
 // or not, and give up the unconfirmed ones before it, which it counts. Dead
 // messages before the position stay. Consumers may stay too: the first message
 // from the new position starts once their running handlers have returned.

@@ -91,7 +91,7 @@ type Position struct {
 	at     time.Time
 }
 
-// Earliest is the oldest message that is retained.
+// Earliest is the oldest message that retention has not deleted.
 func Earliest() Position { return Position{} }
 
 // Latest is after every message that has been stored. Halves that are undecided,

@@ -9,10 +9,9 @@ import (
 )
 
 const (
-	// MaxPatternPartitions is how many partitions one consumer or subscription
-	// reads by a pattern. More at the start is an [ErrTooLarge]. A topic that
-	// would pass it later is logged, and not read until there is room.
-	MaxPatternPartitions = 1024
+	// maxPatternPartitions is how many partitions one consumer or subscription
+	// reads by a pattern.
+	maxPatternPartitions = 1024
 
 	// changeWait is the longest that the broker keeps a wait for a change unanswered.
 	changeWait = 10 * time.Second
@@ -21,6 +20,10 @@ const (
 // IsPattern reports whether a name has a *, and so stands for every topic of one
 // domain and tier that it matches: "orders.*" or "lane://shop~dev/*". A star
 // matches any text, dots included.
+//
+// One consumer or subscription reads at most 1,024 partitions by a pattern. More
+// at the start is an [ErrTooLarge]. A topic that would pass the limit later is
+// logged, and not read until there is room.
 func IsPattern(name string) bool { return wire.IsPattern(name) }
 
 // topicOrPattern is topicName for a name that may be a pattern.

@@ -81,8 +81,8 @@ func (c *Client) newReading(ctx context.Context, name string, log *slog.Logger) 
 		return nil, first, err
 	}
 	n := first.partitions()
-	if n > MaxPatternPartitions {
-		return nil, first, fmt.Errorf("%w: the topics that match %s have %d partitions; the limit is %d", ErrTooLarge, name, n, MaxPatternPartitions)
+	if n > maxPatternPartitions {
+		return nil, first, fmt.Errorf("%w: the topics that match %s have %d partitions; the limit is %d", ErrTooLarge, name, n, maxPatternPartitions)
 	}
 	return &reading{client: c, name: name, log: log, untried: n, initial: n, started: make(chan struct{}), reading: map[partitionRef]struct{}{}}, first, nil
 }
@@ -149,7 +149,7 @@ func (r *reading) add(ctx context.Context, found matches, late bool, fail func(e
 
 // admit returns the topics that fit the limit. Those that are read already keep their place.
 func (r *reading) admit(found matches) (admitted []topicRef) {
-	before, room := r.listed, MaxPatternPartitions
+	before, room := r.listed, maxPatternPartitions
 	for _, topic := range found.topics {
 		if before[topic] {
 			room -= topic.partitions
@@ -164,7 +164,7 @@ func (r *reading) admit(found matches) (admitted []topicRef) {
 		if r.listed[topic] = read; read {
 			admitted = append(admitted, topic)
 		} else if !known {
-			r.log.Error("a topic is not read, because its pattern matches too many partitions", "topic", topic.name, "pattern", r.name, "limit", MaxPatternPartitions)
+			r.log.Error("a topic is not read, because its pattern matches too many partitions", "topic", topic.name, "pattern", r.name, "limit", maxPatternPartitions)
 		}
 	}
 	return admitted

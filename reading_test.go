@@ -12,7 +12,7 @@ import (
 func TestATopicPastThePatternsLimitWaitsForRoom(t *testing.T) {
 	var log strings.Builder
 	r := &reading{name: "*", log: slog.New(slog.NewTextHandler(&log, nil))}
-	large, small, late := topicRef{"y", 1, MaxPatternPartitions - 2}, topicRef{"z", 2, 1}, topicRef{"a", 3, 2}
+	large, small, late := topicRef{"y", 1, maxPatternPartitions - 2}, topicRef{"z", 2, 1}, topicRef{"a", 3, 2}
 	assert.Equal(t, []topicRef{large, small}, r.admit(matches{topics: []topicRef{large, small}}))
 	for range 2 {
 		assert.Equal(t, []topicRef{large, small}, r.admit(matches{topics: []topicRef{late, large, small}}))

@@ -43,7 +43,7 @@ func (a *Admin) DeleteRoute(ctx context.Context, name string) error {
 	return err
 }
 
-// Routes lists every route, by name.
+// Routes lists, by name, the routes from or to a topic that the user administers.
 func (a *Admin) Routes(ctx context.Context) (routes []Route, _ error) {
 	response, err := ask(ctx, a.client, &wire.ListRoutesRequest{}, wire.AdminServiceClient.ListRoutes)
 	for _, r := range response.GetRoutes() {

@@ -44,7 +44,7 @@ type TopicStatus struct {
 	Partitions int
 	// Stored counts the messages ever stored, rolled-back halves included.
 	Stored uint64
-	// JournalBytes is the size of the batches that are retained.
+	// JournalBytes is the size of the batches that retention has yet to delete.
 	JournalBytes uint64
 	// Undecided counts halves that wait for a commit or a rollback.
 	Undecided uint64
@@ -90,22 +90,24 @@ type GroupStatus struct {
 	// Confirmed counts the messages that consumers have confirmed, and
 	// FailedAttempts their failures, since each partition last started or moved.
 	Confirmed, FailedAttempts uint64
-	// Failing counts those of them that have failed at least once.
+	// Failing counts the messages of the backlog that have failed at least once.
 	Failing uint64
 	// Held counts those of the failing that wait for an operator.
 	Held uint64
+	// Dead counts the messages that are set aside for a redrive or a drop.
 	Dead uint64
 	// Dropped counts the unconfirmed messages that operators have given up, by a
 	// drop or a seek.
 	Dropped uint64
-	// Expired counts those whose TTL ended.
+	// Expired counts the unconfirmed messages whose TTL ended.
 	Expired uint64
 	// Consumers counts the members whose lease has not ended.
 	Consumers int
-	// Paused is true if any partition is.
+	// Paused is true if the group is paused in any partition.
 	Paused     bool
 	PausedKeys int
 
+	// These are those of [GroupConfig].
 	Filter        Filter
 	Strict        bool
 	FailurePolicy FailurePolicy
@@ -178,7 +180,7 @@ func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 	return err
 }
 
-// Topics lists every topic.
+// Topics lists the topics on which the user has some right.
 func (a *Admin) Topics(ctx context.Context) ([]TopicInfo, error) {
 	var all []TopicInfo
 	if err := a.eachTopic(ctx, func(t *wire.Topic) { all = append(all, toTopicInfo(t)) }); err != nil {

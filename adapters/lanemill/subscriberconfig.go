@@ -37,7 +37,7 @@ type SubscriberConfig struct {
 	Broadcast bool
 
 	// Start, Filter and Strict are those of [lanemq.GroupConfig]. Defaults: from
-	// the earliest message that is retained, all of them, and sub-keys in parallel.
+	// the earliest message that is stored, all of them, and sub-keys in parallel.
 	Start  lanemq.Position
 	Filter lanemq.Filter
 	Strict bool

@@ -159,7 +159,7 @@ func groupSeekCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "seek TOPIC --group GROUP --to POSITION",
 		Short: "Move a group back or forward",
-		Long: "Have a group handle every retained message from a position on, confirmed or not, and give up the\n" +
+		Long: "Have a group handle every stored message from a position on, confirmed or not, and give up the\n" +
 			"unconfirmed ones before it. Dead messages before it stay. Consumers may keep running.",
 		Example: "  lanemq group seek orders --group billing --to 2h",
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
