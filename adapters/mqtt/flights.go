@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	v5 "github.com/eclipse/paho.golang/packets"
-
-	"github.com/lanemq/lanemq"
 )
 
 const (
@@ -73,16 +71,6 @@ type flight struct {
 	// run has its message at index. It is nil until a group has delivered that.
 	run   *run
 	index int
-}
-
-// run is a [lanemq.Run] that is being sent. The flights' lock guards it.
-type run struct {
-	*lanemq.Run
-	source *source
-	// handled has the messages that need not be delivered again, and left counts the others.
-	handled []bool
-	left    int
-	flights []*flight
 }
 
 func (t *flights) add(saved savedFlight) *flight {
@@ -156,18 +144,6 @@ func (t *flights) wake() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.changed.Broadcast()
-}
-
-// begin notes a run, which is then confirmed or given back.
-func (t *flights) begin(pulled *lanemq.Run, s *source) *run {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	r := &run{Run: pulled, source: s, handled: make([]bool, len(pulled.Deliveries)), left: len(pulled.Deliveries)}
-	if s.runs == nil {
-		s.runs = map[*run]struct{}{}
-	}
-	s.runs[r] = struct{}{}
-	return r
 }
 
 // known ties a message to the flight that it has had, if any, and says whether
@@ -289,47 +265,6 @@ func (t *flights) finish(f *flight) {
 		t.forget(f)
 	}
 	t.changed.Broadcast()
-}
-
-// pass is for a message that needs no answer.
-func (t *flights) pass(r *run, index int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if r != nil {
-		t.handle(r, index)
-	}
-}
-
-func (t *flights) handle(r *run, index int) {
-	if r.handled[index] {
-		return
-	}
-	r.handled[index] = true
-	if r.left--; r.left > 0 {
-		return
-	}
-	delete(r.source.runs, r)
-	// After a lost lease the messages come again, and their flights know them.
-	if r.Confirm() == nil && r.source.remembers() {
-		r.source.confirmed(slices.DeleteFunc(r.flights, func(f *flight) bool { return f.QoS != 2 }))
-	}
-}
-
-// abandon is for a run whose lease was lost.
-func (t *flights) abandon(r *run) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(r.source.runs, r)
-}
-
-// giveBack returns to a source's group what the device has not acknowledged.
-func (t *flights) giveBack(s *source) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for r := range s.runs {
-		_ = r.Nack(lanemq.Partial(slices.Index(r.handled, false), nil)) // with a lost lease they are back already
-	}
-	s.runs = nil
 }
 
 // forgetAll is for flights whose messages cannot come again. The lock is held.
