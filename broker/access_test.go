@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -26,22 +25,11 @@ import (
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
 const rootToken = "the-root-token-of-these-tests"
-
-// lockedLog is every node's log.
-type lockedLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *lockedLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
 
 // guarded is a broker that authenticates, as root sees it.
 type guarded struct {
@@ -66,8 +54,8 @@ func onEachGuarded(t *testing.T, test func(*testing.T, guarded)) {
 	} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			var log lockedLog
-			t.Cleanup(func() { assert.NotRegexp(t, rootToken+"|lanemq_[A-Z2-7]{26}", log.text.String()) })
+			var log output.Buffer
+			t.Cleanup(func() { assert.NotRegexp(t, rootToken+"|lanemq_[A-Z2-7]{26}", log.String()) })
 			g := guarded{addr: start(t, broker.Config{RootToken: rootToken, Logger: slog.New(slog.NewTextHandler(&log, nil))})}
 			g.t = t
 			g.user = g.with(rootToken)

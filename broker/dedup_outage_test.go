@@ -15,6 +15,7 @@ import (
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 	"github.com/lanemq/lanemq/internal/testenv/proxy"
 )
 
@@ -41,9 +42,9 @@ func TestWhileTheDedupStoreIsAwayOnlyMessagesWithAnIDAreRefused(t *testing.T) {
 	for name, fault := range map[string]func(*proxy.Proxy){"down": (*proxy.Proxy).Refuse, "hanging": (*proxy.Proxy).Freeze} {
 		t.Run(name, func(t *testing.T) {
 			eachIndex(t, sharedIndexes, func(t *testing.T, cfg broker.Config) {
-				log, direct := new(logbook), cfg
+				log, direct := new(output.Buffer), cfg
 				dedup, link := behindProxy(t, cfg.Dedup)
-				cfg.Dedup, cfg.Logger = dedup, log.logger()
+				cfg.Dedup, cfg.Logger = dedup, log.Logger()
 				b := brokertest.Start(t, cfg)
 				u := connect(t, b.Addr())
 				u.requireNew(withIDs("a", someIDs))
@@ -71,9 +72,9 @@ func TestWhileTheDedupStoreIsAwayOnlyMessagesWithAnIDAreRefused(t *testing.T) {
 
 func TestANodeStartsWhileItsDedupStoreIsDown(t *testing.T) {
 	eachIndex(t, sharedIndexes, func(t *testing.T, cfg broker.Config) {
-		log := new(logbook)
+		log := new(output.Buffer)
 		dedup, link := behindProxy(t, cfg.Dedup)
-		cfg.Dedup, cfg.Logger = dedup, log.logger()
+		cfg.Dedup, cfg.Logger = dedup, log.Logger()
 		link.Refuse()
 		u := connect(t, brokertest.Start(t, cfg).Addr())
 		require.Contains(t, log.String(), "the dedup store is down")
@@ -114,8 +115,8 @@ func TestALostReplyOfTheDedupStoreIsNotTakenForADuplicate(t *testing.T) {
 
 func TestAFullRedisIsReportedOnceAndRefusesUntilItHasRoom(t *testing.T) {
 	t.Parallel()
-	log, server := new(logbook), testenv.Redis(t)
-	u := connect(t, brokertest.Start(t, broker.Config{Dedup: server, Logger: log.logger()}).Addr())
+	log, server := new(output.Buffer), testenv.Redis(t)
+	u := connect(t, brokertest.Start(t, broker.Config{Dedup: server, Logger: log.Logger()}).Addr())
 	testenv.RedisDo(t, server, "CONFIG", "SET", "maxmemory", "1")
 	u.requireNew(withIDs("a", 1))
 	client := redisClient(server)
@@ -145,8 +146,8 @@ func holdLock(t *testing.T, database, sql string) (release func()) {
 
 func TestASlowExpiryHoldsUpNoNewID(t *testing.T) {
 	t.Parallel()
-	log := new(logbook)
-	cfg := broker.Config{Dedup: testenv.Postgres(t), Logger: log.logger()}
+	log := new(output.Buffer)
+	cfg := broker.Config{Dedup: testenv.Postgres(t), Logger: log.Logger()}
 	b := brokertest.Start(t, cfg)
 	u := connect(t, b.Addr())
 	u.create(topic, 1)

@@ -16,6 +16,7 @@ import (
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 func TestAnIDThatMetAFullQuotaIsStoredOnceWhenRetried(t *testing.T) {
@@ -224,8 +225,8 @@ func TestAnUnusableDedupStoreIsRefusedAtStartWithoutItsPassword(t *testing.T) {
 		// The form of some Redis clients, which PostgreSQL's parser would take.
 		host + ",password=hunter2 host=127.0.0.1 port=" + portOf(evicting): "must be a Redis or PostgreSQL URL",
 	} {
-		log := new(logbook)
-		node, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Dedup: dedup, Logger: log.logger()})
+		log := new(output.Buffer)
+		node, err := broker.Start(t.Context(), broker.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0", Dedup: dedup, Logger: log.Logger()})
 		if err == nil {
 			require.NoError(t, node.Close())
 		}

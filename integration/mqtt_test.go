@@ -18,6 +18,7 @@ import (
 	"github.com/lanemq/lanemq/adapters/lanemill"
 	"github.com/lanemq/lanemq/adapters/mqtt"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 var mqttAddrs = regexp.MustCompile(`msg=ready .* mqtt=(\S+) mqtt-ws=(\S+)`)
@@ -84,7 +85,7 @@ func (s mqttSite) publish(mqttTopic string, qos byte, retain bool, payload strin
 
 // awaitLines returns the lines of one MQTT topic, once one has the given payload.
 // A topic keeps its order, so a message that came twice shows before a later one.
-func awaitLines(t *testing.T, got *output, mqttTopic, payload string) (lines string) {
+func awaitLines(t *testing.T, got *output.Buffer, mqttTopic, payload string) (lines string) {
 	t.Helper()
 	eventually(t, payload+" has come on "+mqttTopic, func() bool {
 		lines = ""
@@ -99,7 +100,7 @@ func awaitLines(t *testing.T, got *output, mqttTopic, payload string) (lines str
 }
 
 func (s mqttSite) testEachQoS(t *testing.T) {
-	receivers := map[device]*output{}
+	receivers := map[device]*output.Buffer{}
 	s.eachDevice("hearing", func(client mqttClient, d device) {
 		d.topic = "talk/+"
 		receivers[d] = client.receiver(t, d)
@@ -125,7 +126,7 @@ func (s mqttSite) testEachQoS(t *testing.T) {
 func (s mqttSite) testWatermillGroup(t *testing.T) {
 	router, err := message.NewRouter(message.RouterConfig{}, nil)
 	require.NoError(t, err)
-	var got output
+	var got output.Buffer
 	// Neither member finishes a message before the other has one.
 	working := [2]chan struct{}{make(chan struct{}), make(chan struct{})}
 	for i := range working {
@@ -180,7 +181,7 @@ func (s mqttSite) testGoPublisher(t *testing.T) {
 		s.publish(name(qos), qos, true, "kept")
 		s.publish(name(qos), qos, false, "missed")
 	}
-	receivers := map[device]*output{}
+	receivers := map[device]*output.Buffer{}
 	s.eachDevice("configured", func(client mqttClient, d device) {
 		d.topic = "config/#"
 		receivers[d] = client.receiver(t, d)

@@ -18,6 +18,8 @@ import (
 	paho3 "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 // keepAlive, in seconds, is so long that a held exchange ends no connection.
@@ -43,7 +45,7 @@ type mqttClient struct {
 	// has been through its exchange. Nothing is sent after a finish.
 	sender func(t *testing.T, d device) (send func(payload string) (finish func()))
 	// receiver returns once it has subscribed. It prints a line for each message.
-	receiver func(t *testing.T, d device) *output
+	receiver func(t *testing.T, d device) *output.Buffer
 }
 
 var (
@@ -94,7 +96,7 @@ func mosquittoClient(version string) mqttClient {
 				}
 			}
 		},
-		receiver: func(t *testing.T, d device) *output {
+		receiver: func(t *testing.T, d device) *output.Buffer {
 			binary, args := command(t, "mosquitto_sub", d)
 			p := startBinary(t, binary, nil, nil, append(args, "-F", "%t qos=%q retain=%r %p")...)
 			d.gate.await(d.id, v5.SUBACK, false)
@@ -129,8 +131,8 @@ func paho3Client(scheme string) mqttClient {
 				return func() { done(t, token) }
 			}
 		},
-		receiver: func(t *testing.T, d device) *output {
-			var got output
+		receiver: func(t *testing.T, d device) *output.Buffer {
+			var got output.Buffer
 			token := connect(t, d).Subscribe(d.topic, d.qos, func(_ paho3.Client, m paho3.Message) {
 				fmt.Fprint(&got, line(m.Topic(), m.Qos(), m.Retained(), string(m.Payload())))
 			})
@@ -142,7 +144,7 @@ func paho3Client(scheme string) mqttClient {
 }
 
 func paho5Client(scheme string) mqttClient {
-	connect := func(t *testing.T, d device, got *output) *autopaho.ConnectionManager {
+	connect := func(t *testing.T, d device, got *output.Buffer) *autopaho.ConnectionManager {
 		cfg := autopaho.ClientConfig{
 			ServerUrls: []*url.URL{d.url(scheme)}, KeepAlive: keepAlive, ConnectTimeout: patience,
 			ReconnectBackoff: autopaho.NewConstantBackoff(100 * time.Millisecond),
@@ -173,7 +175,7 @@ func paho5Client(scheme string) mqttClient {
 	return mqttClient{
 		name: "paho5-" + scheme,
 		sender: func(t *testing.T, d device) func(string) func() {
-			client := connect(t, d, &output{})
+			client := connect(t, d, &output.Buffer{})
 			return func(payload string) func() {
 				ended := make(chan error, 1)
 				go func() { // until the test's context ends, at the latest
@@ -183,8 +185,8 @@ func paho5Client(scheme string) mqttClient {
 				return func() { require.NoError(t, <-ended) }
 			}
 		},
-		receiver: func(t *testing.T, d device) *output {
-			var got output
+		receiver: func(t *testing.T, d device) *output.Buffer {
+			var got output.Buffer
 			ack, err := connect(t, d, &got).Subscribe(t.Context(), &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: d.topic, QoS: d.qos}}})
 			require.NoError(t, err)
 			require.Equal(t, []byte{d.qos}, ack.Reasons)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/adapters/mqtt"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 // exchange is a device whose QoS 2 exchange is held: its gate swallows one packet.
@@ -23,7 +24,7 @@ type exchange struct {
 	device
 	client mqttClient
 	send   func(payload string) (finish func()) // nil for a receiver
-	got    *output
+	got    *output.Buffer
 }
 
 // testKill has one kill catch every client at every step of the exchange, in
@@ -146,8 +147,8 @@ func (s mqttSite) mqttServers() (n int) {
 }
 
 // readAll prints a line for each message that the virtual topic has, or gets.
-func (s mqttSite) readAll(from *server) *output {
-	var stored output
+func (s mqttSite) readAll(from *server) *output.Buffer {
+	var stored output.Buffer
 	client, err := lanemq.NewClient(lanemq.Config{Addrs: []string{from.addr}, Timeout: patience})
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { client.Close() })

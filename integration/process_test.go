@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 // patience bounds a wait for something that must happen, on a loaded machine.
@@ -84,29 +84,11 @@ func dependOnSources() error {
 	})
 }
 
-// output is a buffer that a test reads while a process writes.
-type output struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.String()
-}
-
 // process is a run of the program. It is killed when its test ends.
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
-	stdout, stderr output
+	stdout, stderr output.Buffer
 	done           chan struct{}
 }
 

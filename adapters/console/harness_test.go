@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"html"
@@ -13,7 +12,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,6 +22,7 @@ import (
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -40,26 +39,9 @@ type site struct {
 	root    *lanemq.Client
 	handler *Handler
 	server  *httptest.Server
-	log     lockedBuffer
+	log     output.Buffer
 	// skew is how far the console's clock is ahead.
 	skew atomic.Int64
-}
-
-type lockedBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
 }
 
 // start has the broker authenticate unless token is empty. The console's client has

@@ -1,11 +1,9 @@
 package mqtt_test
 
 import (
-	"bytes"
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 
 	v5 "github.com/eclipse/paho.golang/packets"
@@ -17,6 +15,7 @@ import (
 	"github.com/lanemq/lanemq/adapters/mqtt"
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 const (
@@ -33,22 +32,11 @@ type guarded struct {
 	version byte
 }
 
-type lockedLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *lockedLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
 // newGuarded checks that no token gets into a log.
 func newGuarded(t *testing.T) guarded {
 	t.Parallel()
-	var text lockedLog
-	t.Cleanup(func() { assert.NotRegexp(t, secrets, text.text.String()) })
+	var text output.Buffer
+	t.Cleanup(func() { assert.NotRegexp(t, secrets, text.String()) })
 	log := slog.New(slog.NewTextHandler(&text, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	b := brokertest.Start(t, broker.Config{RootToken: rootToken, Logger: log})
 	root := brokertest.NewClient(t, lanemq.Config{Addrs: []string{b.Addr()}, Token: rootToken})

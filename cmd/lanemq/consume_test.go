@@ -12,6 +12,7 @@ import (
 	"github.com/lanemq/lanemq"
 	"github.com/lanemq/lanemq/broker"
 	"github.com/lanemq/lanemq/internal/brokertest"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 	"github.com/lanemq/lanemq/internal/testenv/proxy"
 )
 
@@ -148,7 +149,7 @@ func TestAnOutageLongerThanIdleIsRiddenOut(t *testing.T) {
 	_, err := r.Read(make([]byte, 1))
 	require.NoError(t, err)
 	network.Refuse()
-	var rest output
+	var rest output.Buffer
 	go func() { _, _ = io.Copy(&rest, r) }() // ends with the test, when r is closed
 	execute(t, "b", "publish", "t", "--addr", b.Addr()).succeeds(t)
 	select {

@@ -1,19 +1,18 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/lanemq/lanemq/internal/testenv"
+	"github.com/lanemq/lanemq/internal/testenv/output"
 )
 
 // patience bounds a wait for something that must happen, on a loaded machine.
@@ -26,27 +25,9 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
-// output is a buffer that a test reads while a command writes.
-type output struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.String()
-}
-
 // command is a run of the program in this process.
 type command struct {
-	stdout, stderr output
+	stdout, stderr output.Buffer
 	interrupt      context.CancelFunc
 	done           chan struct{}
 	status         int
