@@ -35,19 +35,20 @@ func latency(ctx context.Context, c client, l *ledger, t timing) ([]float64, err
 	warmUp := int(t.duration / 10 / latencyInterval)
 	total := warmUp + max(1, int(t.duration/2/latencyInterval))
 	publishers, running := errgroup.WithContext(ctx)
-	// A key has one publisher, for its order, and room for all of its events.
-	queues := make([]chan event, min(total, throughputKeys))
-	for key := range queues {
-		queues[key] = make(chan event, total/len(queues)+1)
-		publishers.Go(func() error { return publishEach(running, c, queues[key]) })
+	// A key has one publisher, for its order, with room for all of its events. With a
+	// publisher for each key, the p99 would be the time to collect their stacks.
+	queues := make([]chan event, workers)
+	for i := range queues {
+		queues[i] = make(chan event, total/len(queues)+1)
+		publishers.Go(func() error { return publishEach(running, c, queues[i]) })
 	}
 	lateness, err := onSchedule(running, total, latencyInterval, func(i int) {
-		key := i % len(queues)
+		key := i % throughputKeys
 		e := l.newEvent(key)
 		if i >= warmUp {
 			watch.start(e.payload)
 		}
-		queues[key] <- e
+		queues[key%len(queues)] <- e
 	})
 	for _, queue := range queues {
 		close(queue)
