@@ -102,7 +102,10 @@ func TestTheCodecReadsFramesAsProtobufDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		response := &wire.ConsumeResponse{Renewed: rapid.Uint64().Draw(t, "renewed")}
 		for token := range rapid.Uint64Range(0, 3).Draw(t, "runs") {
-			response.Runs = append(response.Runs, &wire.Run{Token: token, Offsets: []uint64{1}, Messages: messages.Draw(t, "run")})
+			response.Runs = append(response.Runs, &wire.Run{
+				Token: token, Attempt: rapid.Uint32().Draw(t, "attempt"), Suspect: rapid.Bool().Draw(t, "suspect"),
+				Offsets: rapid.SliceOfN(rapid.Uint64(), 0, 6).Draw(t, "offsets"), Messages: messages.Draw(t, "run"),
+			})
 		}
 		request := &wire.ProduceRequest{Sequence: 1, Messages: messages.Draw(t, "messages"), Decisions: []*wire.Decision{{}}}
 		sent := rapid.SampledFrom([]proto.Message{request, response}).Draw(t, "frame")
@@ -121,4 +124,17 @@ func TestTheCodecReadsFramesAsProtobufDoes(t *testing.T) {
 		require.Equal(t, wantErr == nil, err == nil, "%v, %v", wantErr, err)
 		require.True(t, err != nil || proto.Equal(want, got))
 	})
+}
+
+func TestARunKeepsNothingOfTheBufferThatItCameIn(t *testing.T) {
+	sent := &wire.ConsumeResponse{Runs: []*wire.Run{
+		{Token: 1, Offsets: []uint64{1, 2}, Messages: [][]byte{bytes.Repeat([]byte("a"), 2000), []byte("b")}},
+		{Token: 2, Offsets: []uint64{3}, Messages: [][]byte{[]byte("c")}, Suspect: true},
+	}}
+	data, err := proto.Marshal(sent)
+	require.NoError(t, err)
+	got := &wire.ConsumeResponse{}
+	require.NoError(t, new(wire.Codec).Unmarshal(mem.BufferSlice{mem.SliceBuffer(data)}, got))
+	clear(data)
+	assert.True(t, proto.Equal(sent, got))
 }

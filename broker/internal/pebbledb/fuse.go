@@ -118,6 +118,7 @@ func (f *fuse) create(name string, onDisk func() (vfs.File, error)) (vfs.File, e
 		if file, err = onDisk(); err == nil && strings.HasPrefix(f.PathBase(name), manifestPrefix) {
 			file, err = witnessed(f.FS, name, file)
 		}
+		file, err = padIfLog(name, file, err)
 		return err
 	}) {
 		return f.inMemory(name)
