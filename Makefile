@@ -87,8 +87,9 @@ generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
 	PATH="$(CURDIR)/$(dir $(PROTOC_GEN_GO)):$(CURDIR)/$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
 # Without ARGS it measures everything, and rewrites the figures in docs. Paths are from bench/.
+BENCH_PAGES = ../docs/benchmarks.md,../docs/scale.md,../docs/sizing.md
 bench:
-	cd bench && go run . $(or $(ARGS),-docs ../docs/benchmarks.md -plot ../docs/hot.svg)
+	cd bench && go run . $(or $(ARGS),-docs $(BENCH_PAGES) -plot ../docs/hot.svg)
 
 $(GOLANGCI_LINT): PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(BUF): PACKAGE = github.com/bufbuild/buf/cmd/buf

@@ -15,6 +15,12 @@ import (
 // and how long it may take to answer before that counts as failing.
 const downTime = time.Second
 
+// Partition names one journal of a topic.
+type Partition struct {
+	Topic string
+	Index int
+}
+
 // layout is what a producer knows of one topic. It holds until the topic is deleted.
 type layout struct {
 	topic   string

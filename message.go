@@ -60,12 +60,6 @@ func (m *Message) Validate() error {
 	return err
 }
 
-// Partition names one journal of a topic.
-type Partition struct {
-	Topic string
-	Index int
-}
-
 // encoded is a message that has passed every check, and shares no memory
 // that its caller could change.
 type encoded struct {

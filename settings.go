@@ -149,10 +149,16 @@ func (s Settings) toWire(ofTopic bool) (*wire.Settings, error) {
 	return sent, nil
 }
 
-// Validate reports what a broker would refuse in the settings of a domain or,
-// with ofTopic, of a topic. Only a broker can check a filter's syntax.
-func (s Settings) Validate(ofTopic bool) error {
-	_, err := s.toWire(ofTopic)
+// ValidateForDomain reports what a broker would refuse in the settings of a domain.
+// Only a broker can check a filter's syntax.
+func (s Settings) ValidateForDomain() error {
+	_, err := s.toWire(false)
+	return err
+}
+
+// ValidateForTopic is [Settings.ValidateForDomain] for those of a topic.
+func (s Settings) ValidateForTopic() error {
+	_, err := s.toWire(true)
 	return err
 }
 

@@ -36,8 +36,8 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if p.docs != "" {
-		if err := p.checkPage(); err != nil {
+	if len(p.docs) > 0 {
+		if err := p.checkPages(); err != nil {
 			return fmt.Errorf("-docs: %w", err)
 		}
 	}
@@ -62,8 +62,8 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 	var failures error
 	o.studied, failures = p.runStudies(ctx, progress)
 	_, err = io.WriteString(out, o.report(host))
-	if p.docs != "" && ctx.Err() == nil {
-		err = errors.Join(err, updatePage(p.docs, o.regions(host), progress))
+	for i := 0; i < len(p.docs) && ctx.Err() == nil; i++ {
+		err = errors.Join(err, updatePage(p.docs[i], o.regions(host), progress))
 	}
 	return errors.Join(failures, err)
 }
@@ -74,7 +74,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	six := strings.Join(sixWorkloads, ",")
 	workloadNames := flags.String("workloads", names(selectable()), "the workloads, drills and studies to run; targets stands for "+six+".\n"+
 		"Drills ignore -systems; of the studies, hot and retail use all of them, dedup each LaneMQ through Watermill,\n"+
-		"those of MQTT their own, and the rest the first LaneMQ through Watermill")
+		"those of scale and cost LaneMQ's own client on each store, those of MQTT their own, and the rest the first LaneMQ")
 	systemNames := flags.String("systems", defaultSystems, "the systems to run, from "+names(systems))
 	flags.DurationVar(&p.duration, "duration", 10*time.Second, "how long a run counts messages, after a fifth as long to warm up")
 	flags.DurationVar(&p.stuckAfter, "stuck-after", 5*time.Second, "when the poison workload counts a healthy key as stuck")
@@ -82,7 +82,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags.Float64Var(&p.scale, "scale", 1, "multiplies the studies' numbers of messages, keys and rows")
 	flags.StringVar(&p.retail, "retail", "", "a `file` of JSON order lines, each with market, order and at (default: generated ones)")
 	flags.StringVar(&p.plot, "plot", "", "a `file` for the hot study's plot, as SVG")
-	flags.StringVar(&p.docs, "docs", "", "a Markdown `file` whose regions, from <!-- bench:NAME --> to <!-- /bench:NAME -->, get this run's tables.\n"+
+	docs := flags.String("docs", "", "Markdown `files`, with commas between, whose regions, from <!-- bench:NAME --> to <!-- /bench:NAME -->, get this run's tables.\n"+
 		"NAME is machine, a workload, drill or study, or, for a run with all of targets, targets or comparison")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
@@ -100,6 +100,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	case !(p.scale > 0 && p.scale <= 1):
 		return p, errors.New("-scale must be above 0 and at most 1")
 	}
+	p.docs = strings.FieldsFunc(*docs, func(r rune) bool { return r == ',' })
 	var wanted []string
 	for name := range strings.SplitSeq(*workloadNames, ",") {
 		if name == "targets" {

@@ -77,29 +77,43 @@ func (p page) has(name string) bool {
 	return slices.ContainsFunc(p, func(s section) bool { return s.name == name })
 }
 
-// checkPage finds, before anything is measured, what would stop the figures
-// from reaching the page.
-func (p plan) checkPage() error {
-	found, err := readPage(p.docs)
-	if err != nil {
-		return err
+// checkPages finds, before anything is measured, what would stop the figures
+// from reaching the pages.
+func (p plan) checkPages() error {
+	var all page
+	for _, path := range p.docs {
+		found, err := readPage(path)
+		if err != nil {
+			return err
+		}
+		if !found.has(machineRegion) {
+			return missingRegion(path, machineRegion)
+		}
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		if err := file.Close(); err != nil {
+			return err
+		}
+		all = append(all, found...)
 	}
-	needed := []string{machineRegion}
+	var needed []string
 	if p.hasSixWorkloads() {
-		needed = append(needed, targetsRegion, comparisonRegion)
-	} else if selected := p.selected(); !slices.ContainsFunc(selected, found.has) {
-		needed = append(needed, selected[0])
+		needed = []string{targetsRegion, comparisonRegion}
+	} else if selected := p.selected(); !slices.ContainsFunc(selected, all.has) {
+		needed = selected[:1]
 	}
 	for _, name := range needed {
-		if !found.has(name) {
-			return fmt.Errorf("%s has no region from <!-- bench:%s --> to <!-- /bench:%[2]s -->", p.docs, name)
+		if !all.has(name) {
+			return missingRegion(strings.Join(p.docs, ","), name)
 		}
 	}
-	file, err := os.OpenFile(p.docs, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	return file.Close()
+	return nil
+}
+
+func missingRegion(where, name string) error {
+	return fmt.Errorf("%s has no region from <!-- bench:%s --> to <!-- /bench:%[2]s -->", where, name)
 }
 
 // regions has a text for each region that the run has measured in full.
@@ -121,7 +135,7 @@ func (o outcome) regions(machine string) map[string]string {
 }
 
 // updatePage reads the page again, as it may have been edited during the run. A
-// region with no text is left alone.
+// region with no text is left alone, and so is a page that would get only the machine's.
 func updatePage(path string, texts map[string]string, progress io.Writer) error {
 	p, err := readPage(path)
 	if err != nil {
@@ -135,6 +149,9 @@ func updatePage(path string, texts map[string]string, progress io.Writer) error 
 			s.text, replaced = text+"\n", append(replaced, s.name)
 		}
 		out.WriteString(s.text)
+	}
+	if slices.Equal(replaced, []string{machineRegion}) {
+		return nil
 	}
 	if err := os.WriteFile(path, []byte(out.String()), 0o644); err != nil {
 		return err

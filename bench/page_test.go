@@ -60,7 +60,7 @@ func TestABadPageIsRefusedBeforeAnythingRuns(t *testing.T) {
 		assert.Equal(t, text, read())
 	}
 	path, _ := writePage(t, good)
-	assert.ErrorContains(t, planned(t, "-workloads=delays", "-docs", path).checkPage(), "no region from <!-- bench:delays -->")
+	assert.ErrorContains(t, planned(t, "-workloads=delays", "-docs", path).checkPages(), "no region from <!-- bench:delays -->")
 }
 
 func TestTheSixWorkloadsFillThePage(t *testing.T) {
@@ -70,4 +70,14 @@ func TestTheSixWorkloadsFillThePage(t *testing.T) {
 	for _, want := range []string{`fsync [\d.]+ ms`, `no hot key \| .*× \| At most 1×: `, `keys stuck \| 0 \| 0: met`, `Watermill( \| (at least )?[\d,.]+){7} \|\n`} {
 		assert.Regexp(t, want, read())
 	}
+}
+
+func TestAPageWithNoNewFigureKeepsItsMachine(t *testing.T) {
+	untouched := region("machine", "Another\n") + region("cost", "Old\n")
+	other, readOther := writePage(t, untouched)
+	path, read := writePage(t, region("machine", "")+region("poison", ""))
+	args := []string{"-workloads=poison", "-systems=lanemq", "-repeats=1", "-dir", t.TempDir(), "-docs", other + "," + path}
+	require.NoError(t, bench(t.Context(), args, io.Discard, io.Discard))
+	assert.Equal(t, untouched, readOther())
+	assert.Contains(t, read(), "healthy keys stuck")
 }

@@ -25,7 +25,7 @@ type plan struct {
 	scale     float64
 	retail    string // a file, or empty for generated lines
 	plot      string // a file, or empty for none
-	docs      string // a file, or empty for none
+	docs      []string
 }
 
 func (p plan) usesPostgres() bool {

@@ -23,15 +23,24 @@ const (
 	lowRoom = 4
 )
 
+// The levels of a [Finding].
+const (
+	LevelOK = diagnosis.OK
+	// LevelWarning means that the guarantees hold, but only with an operator's care.
+	LevelWarning = diagnosis.Warning
+	// LevelFailure means that a guarantee does not hold, or that something does not work.
+	LevelFailure = diagnosis.Failure
+)
+
 // Finding is the result of one of [Examine]'s checks.
 type Finding struct {
 	// Subject is the folder or server, with no credentials.
 	Subject string
 	Check   string
-	// Level is "ok", "warning" or "failure".
+	// Level is [LevelOK], [LevelWarning] or [LevelFailure].
 	Level string
 	Found string
-	// Advice says what to do, unless the level is "ok".
+	// Advice says what to do, unless the level is [LevelOK].
 	Advice string
 }
 

@@ -63,7 +63,14 @@ func (e edit) onto(s lanemq.Settings, ofTopic bool) (lanemq.Settings, error) {
 			return s, err
 		}
 	}
-	return s, inFlagTerms(s.Validate(ofTopic))
+	return s, inFlagTerms(validate(s, ofTopic))
+}
+
+func validate(s lanemq.Settings, ofTopic bool) error {
+	if ofTopic {
+		return s.ValidateForTopic()
+	}
+	return s.ValidateForDomain()
 }
 
 func declaredIndex(s lanemq.Settings, name string) int {

@@ -189,7 +189,7 @@ func (p *plan) carryOut(ctx context.Context) error {
 			continue // nothing above it changes, or it has no messages yet
 		}
 		both := over(s.after, s.before)
-		if both.Validate(s.kind == "topic") != nil {
+		if validate(both, s.kind == "topic") != nil {
 			both.Mode, both.Groups = s.after.Mode, s.after.Groups // only these two limit each other
 		}
 		if err := write(s, both); err != nil {
