@@ -10,8 +10,8 @@ import (
 const (
 	// padBytes is how far ahead of its writes a log is filled.
 	padBytes = 256 << 10
-	// A write of largeWrite or more would gain less than the zeros cost.
-	largeWrite = padBytes / 8
+	// A sync of largeSync bytes or more would gain less than the zeros cost.
+	largeSync = padBytes / 8
 )
 
 // zeros is never written.
@@ -25,7 +25,7 @@ var zeros [padBytes]byte
 // records of a reused log: as the end.
 type paddedLog struct {
 	vfs.File
-	written, size int64
+	written, synced, size int64
 }
 
 // padIfLog takes the result of opening a file to write it from the start.
@@ -42,9 +42,18 @@ func padIfLog(name string, file vfs.File, err error) (vfs.File, error) {
 
 func (l *paddedLog) Write(data []byte) (int, error) {
 	n, err := l.File.Write(data)
-	if l.written += int64(n); err == nil && l.written > l.size && n < largeWrite {
-		l.size = l.written + padBytes
-		_, err = l.WriteAt(zeros[:], l.written)
-	}
+	l.written += int64(n)
 	return n, err
+}
+
+// SyncData is how Pebble syncs a log, from the goroutine that writes it.
+func (l *paddedLog) SyncData() error {
+	if l.written > l.size && l.written-l.synced < largeSync {
+		if _, err := l.WriteAt(zeros[:], l.written); err != nil {
+			return err
+		}
+		l.size = l.written + padBytes
+	}
+	l.synced = l.written
+	return l.File.SyncData()
 }

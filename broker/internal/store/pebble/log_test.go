@@ -45,6 +45,18 @@ func TestSmallWritesDoNotGrowTheLog(t *testing.T) {
 	assert.Equal(t, before, after)
 }
 
+func TestLargeWritesAreNotPadded(t *testing.T) {
+	disk := vfs.NewMem()
+	s := claimed(t, disk)
+	require.NoError(t, s.Close())
+	s, err := openOn(disk)
+	require.NoError(t, err)
+	defer s.Close()
+	require.NoError(t, put(t, s, 1, 80_000))
+	_, size := latestLog(t, disk)
+	assert.InDelta(t, 80_000, size, 1000)
+}
+
 func TestALogThatEndsInZerosSurvivesCutAfterCut(t *testing.T) {
 	disk := crashtest.NewDisk()
 	s, acked := claimed(t, disk), 0
