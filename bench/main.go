@@ -53,19 +53,23 @@ func bench(ctx context.Context, args []string, out, progress io.Writer) error {
 		host += ".\n" + database
 	}
 	o := outcome{plan: p}
-	if o.series, err = p.run(ctx, progress); err != nil {
-		return err
+	var failures [3]error
+	o.series, failures[0] = p.run(ctx, progress)
+	if ctx.Err() == nil {
+		o.findings, failures[1] = p.runDrills(ctx, progress)
 	}
-	if o.findings, err = p.runDrills(ctx, progress); err != nil {
-		return err
+	if ctx.Err() == nil {
+		o.studied, failures[2] = p.runStudies(ctx, progress)
 	}
-	var failures error
-	o.studied, failures = p.runStudies(ctx, progress)
 	_, err = io.WriteString(out, o.report(host))
-	for i := 0; i < len(p.docs) && ctx.Err() == nil; i++ {
-		err = errors.Join(err, updatePage(p.docs[i], o.regions(host), progress))
+	// A page must not mix this run's figures with an earlier one's.
+	if err := errors.Join(errors.Join(failures[:]...), ctx.Err(), err); err != nil {
+		return err
 	}
-	return errors.Join(failures, err)
+	for _, path := range p.docs {
+		err = errors.Join(err, updatePage(path, o.regions(host), progress))
+	}
+	return err
 }
 
 func parseFlags(args []string, usage io.Writer) (p plan, err error) {
@@ -82,7 +86,7 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	flags.Float64Var(&p.scale, "scale", 1, "multiplies the studies' numbers of messages, keys and rows")
 	flags.StringVar(&p.retail, "retail", "", "a `file` of JSON order lines, each with market, order and at (default: generated ones)")
 	flags.StringVar(&p.plot, "plot", "", "a `file` for the hot study's plot, as SVG")
-	docs := flags.String("docs", "", "Markdown `files`, with commas between, whose regions, from <!-- bench:NAME --> to <!-- /bench:NAME -->, get this run's tables.\n"+
+	docs := flags.String("docs", "", "Markdown `files`, with commas between, whose regions, from <!-- bench:NAME --> to <!-- /bench:NAME -->, get this run's tables, unless a part fails.\n"+
 		"NAME is machine, a workload, drill or study, or, for a run with all of targets, targets or comparison")
 	flags.IntVar(&p.repeats, "repeats", 3, "runs for each figure; quote none from fewer than 3")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "the `folder` for stores, on the disk to be measured")
@@ -127,6 +131,9 @@ func parseFlags(args []string, usage io.Writer) (p plan, err error) {
 	}
 	if len(p.studies) > 0 && len(p.subjects()) == 0 {
 		return p, fmt.Errorf("%s needs a LaneMQ through Watermill in -systems", p.studies[0])
+	}
+	if i := slices.IndexFunc(p.studies, func(s study) bool { return s.onStores }); i >= 0 && len(p.stores()) == 0 {
+		return p, fmt.Errorf("%s needs lanemq or lanemq-postgres in -systems", p.studies[i])
 	}
 	return p, nil
 }

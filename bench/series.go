@@ -49,31 +49,37 @@ func best(results []*series, workload, system string, gauge int) (found *series)
 }
 
 // run gives every series one run in each round, so that a machine whose speed
-// drifts treats them alike.
-func (p plan) run(ctx context.Context, progress io.Writer) ([]*series, error) {
-	var all []*series
+// drifts treats them alike. It goes on after a failure, and leaves out that
+// system's figures for that workload, in every mode.
+func (p plan) run(ctx context.Context, progress io.Writer) (all []*series, failures error) {
 	for _, w := range p.workloads {
 		for _, s := range p.systems {
 			modes, err := p.chooseModes(ctx, w, s, progress)
-			if err != nil {
-				return nil, err
+			if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
 			}
-			all = append(all, modes...)
+			all, failures = append(all, modes...), errors.Join(failures, err)
 		}
 	}
 	order := slices.Clone(all)
 	for round := 1; round <= p.repeats; round++ {
 		for _, s := range order {
-			if s.workload.handlersWait && !s.system.waitsIn(round) {
+			if s.workload.handlersWait && !s.system.waitsIn(round) || !slices.Contains(all, s) {
 				continue
 			}
-			if err := p.addRound(ctx, s, round, progress); err != nil {
-				return nil, err
+			if err := p.addRound(ctx, s, round, progress); ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			} else if err != nil {
+				fmt.Fprintf(progress, "FAILED, so its figures do not count: %v\n", err)
+				failures = errors.Join(failures, err)
+				all = slices.DeleteFunc(all, func(other *series) bool {
+					return other.workload.name == s.workload.name && other.system.name == s.system.name
+				})
 			}
 		}
 		slices.Reverse(order)
 	}
-	return all, nil
+	return all, failures
 }
 
 // chooseModes keeps every mode, except that a brief peer keeps those that do

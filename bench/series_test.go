@@ -38,3 +38,19 @@ func TestABriefPeerRunsLessUnlessATargetNeedsIt(t *testing.T) {
 	}
 	assert.Equal(t, map[string][]float64{"batch high": {2, 2}, "latency low": {1, 1}, "latency high": {2, 2}, "poison low": {1}}, got)
 }
+
+func TestAFailedSystemCostsOnlyItsOwnFigures(t *testing.T) {
+	p := planned(t, "-workloads=poison", "-systems=lanemq,lanemq-native", "-repeats=2", "-dir", t.TempDir())
+	refuse := func(context.Context, string) (client, error) { return nil, errPoison }
+	p.systems[1].modes = func(w workload) []mode { return append(nativeModes(w), mode{name: "broken", connect: refuse}) }
+	results, err := p.run(t.Context(), io.Discard)
+	require.ErrorIs(t, err, errPoison)
+	require.Len(t, results, 1)
+	assert.Equal(t, "lanemq", results[0].system.name)
+	assert.Len(t, results[0].rounds, 2)
+}
+
+func TestAStudyOfTheStoresNeedsOne(t *testing.T) {
+	_, err := parseFlags([]string{"-workloads=cost", "-systems=lanemq-channel"}, io.Discard)
+	assert.ErrorContains(t, err, "cost needs lanemq or lanemq-postgres")
+}

@@ -24,13 +24,13 @@ var studies = []study{
 	{name: "mqtt-devices", run: mqttDevices},
 	{name: "mqtt-unmatched", run: mqttUnmatched},
 	{name: "mqtt-rate", run: mqttRate},
-	{name: "acks", run: acks},
-	{name: "store-rate", run: storeRate},
-	{name: "payloads", run: payloads},
-	{name: "groups", run: groups},
-	{name: "quiet", run: quiet},
-	{name: "growth", run: growth},
-	{name: "cost", run: cost},
+	{name: "acks", onStores: true, run: acks},
+	{name: "store-rate", onStores: true, run: storeRate},
+	{name: "payloads", onStores: true, run: payloads},
+	{name: "groups", onStores: true, run: groups},
+	{name: "quiet", onStores: true, run: quiet},
+	{name: "growth", onStores: true, run: growth},
+	{name: "cost", onStores: true, run: cost},
 }
 
 // study makes several trials, and notes their figures and the ratios between them.
@@ -38,7 +38,9 @@ type study struct {
 	name string
 	// onPostgres means that it has a service's database, whatever the broker's store.
 	onPostgres bool
-	run        func(ctx context.Context, n *notebook) error
+	// onStores means that it measures [plan.stores].
+	onStores bool
+	run      func(ctx context.Context, n *notebook) error
 }
 
 func (s study) String() string { return s.name }
