@@ -86,8 +86,9 @@ compat: $(if $(RELEASED),$(APIDIFF) $(BUF))
 generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
 	PATH="$(CURDIR)/$(dir $(PROTOC_GEN_GO)):$(CURDIR)/$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-# Without ARGS it measures everything, and rewrites the figures in docs. Paths are from bench/.
 BENCH_PAGES = ../docs/benchmarks.md,../docs/scale.md,../docs/sizing.md
+
+# Without ARGS it measures everything, and rewrites the figures in those pages. Paths are from bench/.
 bench:
 	cd bench && go run . $(or $(ARGS),-docs $(BENCH_PAGES) -plot ../docs/hot.svg)
 
