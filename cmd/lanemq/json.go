@@ -85,6 +85,11 @@ type settingsJSON struct {
 	TopicQuotaBytes     int64                   `json:"topic_quota_bytes,omitempty"`
 	DomainQuotaMessages int64                   `json:"domain_quota_messages,omitempty"`
 	DomainQuotaBytes    int64                   `json:"domain_quota_bytes,omitempty"`
+	DomainRateMessages  int64                   `json:"domain_rate_messages,omitempty"`
+	DomainRateBytes     int64                   `json:"domain_rate_bytes,omitempty"`
+	MaxTopics           int64                   `json:"max_topics,omitempty"`
+	MaxGroups           int64                   `json:"max_groups,omitempty"`
+	MaxUndecided        int64                   `json:"max_undecided,omitempty"`
 	AutoCreate          *bool                   `json:"auto_create,omitempty"`
 	Transient           *bool                   `json:"transient,omitempty"`
 	Groups              map[string]declaredJSON `json:"groups,omitempty"`
@@ -124,6 +129,8 @@ func toSettingsJSON(s lanemq.Settings) settingsJSON {
 		Mode: s.Mode, Consistency: s.Consistency, TTL: millis(s.TTL), Retention: millis(s.Retention), RetentionBytes: s.RetentionBytes,
 		DedupWindow: millis(s.DedupWindow), TopicQuotaMessages: s.TopicQuota.Messages, TopicQuotaBytes: s.TopicQuota.Bytes,
 		DomainQuotaMessages: s.DomainQuota.Messages, DomainQuotaBytes: s.DomainQuota.Bytes,
+		DomainRateMessages: s.DomainRate.Messages, DomainRateBytes: s.DomainRate.Bytes,
+		MaxTopics: s.MaxTopics, MaxGroups: s.MaxGroups, MaxUndecided: s.MaxUndecided,
 		AutoCreate: s.AutoCreate, Transient: s.Transient, Groups: groups,
 	}
 }

@@ -118,3 +118,11 @@ func TestLanesAndClusterAsJSON(t *testing.T) {
 	require.Subset(t, cluster, map[string]any{"partitions": 1.0, "without_primary": 0.0})
 	require.Subset(t, cluster["listed"].([]any)[0], map[string]any{"topic": "t", "partition": 0.0})
 }
+
+func TestJSONHasADomainsRateAndLimits(t *testing.T) {
+	o := newOperator(t)
+	o.prints("domain set shop --domain-rate-messages 900 --domain-rate-bytes 2KiB --max-topics 11 --max-groups 12 --max-undecided 13")
+	require.Equal(t, map[string]any{
+		"domain_rate_messages": 900.0, "domain_rate_bytes": 2048.0, "max_topics": 11.0, "max_groups": 12.0, "max_undecided": 13.0,
+	}, objects(t, o.prints("domain show shop --json"))[0]["own"])
+}
