@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/grpc"
@@ -30,27 +31,36 @@ func toID(b []byte) (id uuid.UUID) {
 // ask repeats a request until some node answers, within the client's timeout.
 func ask[Request, Response any](ctx context.Context, c *Client, request *Request,
 	method func(wire.AdminServiceClient, context.Context, *Request, ...grpc.CallOption) (*Response, error),
-) (*Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+) (response *Response, err error) {
+	err = c.untilAnswered(ctx, c.timeout, func(ctx context.Context) (err error) {
+		response, err = link.Call(ctx, c.pool, request, method)
+		return err
+	})
+	return response, err
+}
+
+// untilAnswered repeats try until some node answers, or the timeout has passed.
+func (c *Client) untilAnswered(ctx context.Context, timeout time.Duration, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var cause error
 	for failures := 1; ; failures++ {
-		response, err := link.Call(ctx, c.pool, request, method)
+		err := try(ctx)
 		if err == nil {
-			return response, nil
+			return nil
 		}
 		if c.pool.Closed() {
-			return nil, ErrClosed
+			return ErrClosed
 		}
 		if err = fromRPC(err); !errors.Is(err, ErrUnavailable) {
-			return nil, err
+			return err
 		}
 		// A try that the deadline cut short says less than the one before.
 		if cause == nil || ctx.Err() == nil {
 			cause = err
 		}
 		if !link.WaitToRedial(ctx, failures) {
-			return nil, fmt.Errorf("%w (%w)", cause, ctx.Err())
+			return fmt.Errorf("%w (%w)", cause, ctx.Err())
 		}
 	}
 }

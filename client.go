@@ -33,7 +33,7 @@ type Config struct {
 	// TLS, unless nil, secures every connection. Its zero value trusts the
 	// system's authorities. Give it a certificate for mutual TLS.
 	TLS *tls.Config
-	// Dial makes each connection. Default: TCP, whatever proxy the environment names.
+	// Dial makes each connection. Default: direct TCP, which ignores HTTPS_PROXY.
 	Dial func(ctx context.Context, addr string) (net.Conn, error)
 	// Timeout bounds each call to the broker, reconnects included, unless the
 	// call's context ends sooner. Default: 30 s.

@@ -25,9 +25,8 @@ const (
 //
 // The start is over once every partition has been tried, and one has accepted.
 // Until then any refusal ends the reading, but for a pattern's topic that has been
-// deleted. Later one still does for a single topic, and for a pattern only a token
-// that is revoked or a subscriber that is too slow does.
-// So does a token that is no longer known.
+// deleted. After that, a refusal still ends the reading of a single topic. That of
+// a pattern ends only for a revoked token, or a subscriber that is too slow.
 //
 // A pattern's topics are added as the broker lists them. One is given up only
 // when it both refuses and is no longer listed. The list alone would not do: a

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/lanemq/lanemq/internal/link"
 	"github.com/lanemq/lanemq/internal/wire"
 )
 
@@ -169,28 +167,11 @@ func (c *Client) settle(ctx context.Context, receipt Receipt, handled int, reque
 
 // callTakeService repeats a call until some node answers, within wait and the client's timeout.
 func (c *Client) callTakeService(ctx context.Context, wait time.Duration, call func(context.Context, wire.TakeServiceClient) error) error {
-	ctx, cancel := context.WithTimeout(ctx, wait+c.timeout)
-	defer cancel()
-	var cause error
-	for failures := 1; ; failures++ {
+	return c.untilAnswered(ctx, wait+c.timeout, func(ctx context.Context) error {
 		conn, err := c.pool.Entry(ctx)
-		if err == nil {
-			err = call(ctx, wire.NewTakeServiceClient(conn))
-		}
-		if err == nil {
-			return nil
-		}
-		if c.pool.Closed() {
-			return ErrClosed
-		}
-		if err = fromRPC(err); !errors.Is(err, ErrUnavailable) {
+		if err != nil {
 			return err
 		}
-		if cause == nil || ctx.Err() == nil {
-			cause = err
-		}
-		if !link.WaitToRedial(ctx, failures) {
-			return fmt.Errorf("%w (%w)", cause, ctx.Err())
-		}
-	}
+		return call(ctx, wire.NewTakeServiceClient(conn))
+	})
 }

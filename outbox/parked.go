@@ -123,8 +123,7 @@ func (t *table) park(ctx context.Context, c claim, rows []*row) error {
 // reasonOf returns what a text column can hold.
 func reasonOf(err error) string {
 	reason := strings.TrimPrefix(err.Error(), "lanemq: ")
-	reason = reason[:min(len(reason), wire.MaxReasonBytes)]
-	return strings.ToValidUTF8(strings.ReplaceAll(reason, "\x00", "?"), "?")
+	return wire.Reason(strings.ReplaceAll(reason, "\x00", "?"))
 }
 
 // unpark deletes the released entries of c's shards, and tells where to go back to.

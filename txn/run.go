@@ -35,7 +35,8 @@ func Isolation(level sql.IsolationLevel) Option {
 
 // Attempts sets how many times in all a transaction is run while it ends in a
 // serialization failure, a deadlock or SQLITE_BUSY, or meets an undecided half
-// with one of its dedup IDs. Default: 10.
+// with one of its dedup IDs, a topic that has been deleted, or another broker
+// at the same address. Default: 10.
 func Attempts(n int) Option {
 	return func(o *options) { o.attempts = n }
 }

@@ -110,7 +110,8 @@ func (s survey) Unlisted() (n int) {
 func (req *request) survey() (survey, error) {
 	s := survey{Path: req.r.URL.Path, Topic: req.query.Get("topic"), Group: req.query.Get("group"), Match: req.query.Get("match")}
 	if s.Topic != "" || s.Group != "" {
-		return s, req.surveyOne(&s)
+		err := req.surveyOne(&s)
+		return s, err
 	}
 	all, err := req.admin.Topics(req.ctx)
 	if err != nil {

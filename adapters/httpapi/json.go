@@ -15,7 +15,7 @@ import (
 // maxNesting is for a whole body, and for a payload that is shown as JSON.
 const maxNesting = 64
 
-// readJSON reads the body into a struct, which must have each of its fields.
+// readJSON reads the body into a struct, and refuses a field that the struct lacks.
 func readJSON[T any](r *request, into *T) error {
 	body, err := r.body(maxBodyBytes)
 	if err != nil {

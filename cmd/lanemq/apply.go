@@ -23,12 +23,7 @@ func applyCommand() *cobra.Command {
 		Long: "Set up domains, tiers, topics, declared groups and routes from a YAML file, and print each field that changes.\n" +
 			"The whole file is checked first. What it does not name stays as it is, and a second run changes nothing.",
 		Example: "  lanemq apply -f shop.yaml --dry-run",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return errors.New("apply takes no arguments; give the file with -f")
-			}
-			return nil
-		},
+		Args:    noArguments("give the file with -f"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(files) != 1 || files[0] == "" {
 				return errors.New(`give one file with -f, or "-f -" for standard input`)

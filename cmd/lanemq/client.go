@@ -117,6 +117,3 @@ func (f *clientFlags) advice(err error) string {
 	}
 	return f.credentials.advice(err)
 }
-
-// The flag types below refuse zero, which a config struct would silently take
-// for its default.

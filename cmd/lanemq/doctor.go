@@ -38,7 +38,7 @@ func doctorCommand() *cobra.Command {
 		Long: "Check a running broker, its folder or stores, its dedup store and your service's database, and say what to do\n" +
 			"about each fault. It looks at those that are named, or else at the broker, and changes nothing.",
 		Example: "  lanemq doctor --addr broker:7450 --store postgres://lanemq@db/lanemq --db postgres://shop@db/shop",
-		Args:    noArguments,
+		Args:    noArguments(databaseAdvice),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.check(cmd); err != nil {
 				return err

@@ -62,12 +62,7 @@ func markRestoredCommand() *cobra.Command {
 		Long: "Run this after you have put a folder or a database back to an earlier state, before any node starts.\n" +
 			"A half that was undecided then may have committed since, and lost its marker. Once flagged, it\n" +
 			"stays in doubt where a check-back would have rolled it back. Import needs no such step.",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return errors.New("mark-restored takes no arguments; give each store its own --store, in quotes if it has spaces")
-			}
-			return nil
-		},
+		Args: noArguments("give each store its own --store, in quotes if it has spaces"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			in, err := f.storage(cmd)
 			if err != nil {

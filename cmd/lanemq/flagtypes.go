@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+// These flag types refuse zero, which a config struct would silently take for its default.
+
 // period is a duration above zero.
 type period time.Duration
 

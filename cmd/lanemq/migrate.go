@@ -51,7 +51,7 @@ func migrateCommand() *cobra.Command {
 		Long: "Make or upgrade the tables of transactions, the outbox, the inbox and the guard in your service's database,\n" +
 			"or print their SQL. It is safe to run again, and from many processes at once.",
 		Example: "  lanemq migrate --db postgres://shop@db/shop\n  lanemq migrate --print --only outbox > 0042_outbox.sql",
-		Args:    noArguments,
+		Args:    noArguments(databaseAdvice),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("dialect") && f.db.url != "" {
 				return errors.New("--dialect is for --print without --db")

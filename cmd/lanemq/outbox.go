@@ -29,7 +29,7 @@ func onOutbox(cmd *cobra.Command, use func(ctx context.Context, box anyOutbox) e
 }
 
 func outboxStatusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show the backlog and its age", Args: noArguments}
+	cmd := &cobra.Command{Use: "status", Short: "Show the backlog and its age", Args: noArguments(databaseAdvice)}
 	var asJSON bool
 	registerJSON(cmd.Flags(), &asJSON)
 	return onOutbox(cmd, func(ctx context.Context, box anyOutbox) error {
@@ -57,7 +57,7 @@ type parkedJSON struct {
 }
 
 func outboxParkedCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "parked", Short: "List the rows that wait for an operator", Args: noArguments}
+	cmd := &cobra.Command{Use: "parked", Short: "List the rows that wait for an operator", Args: noArguments(databaseAdvice)}
 	var asJSON bool
 	registerJSON(cmd.Flags(), &asJSON)
 	return onOutbox(cmd, func(ctx context.Context, box anyOutbox) error {

@@ -28,7 +28,7 @@ func relayCommand() *cobra.Command {
 		Long: "Publish the rows of an outbox, each key's in order, and delete them. Several relays share the work\n" +
 			"and take over from each other. It rides out failures of the database and the broker.",
 		Example: "  lanemq relay --db postgres://shop@db/shop --addr broker:7450",
-		Args:    noArguments,
+		Args:    noArguments(databaseAdvice),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			log := newLogger(cmd.ErrOrStderr())
 			if cfg.Client, err = credentials.newClient(lanemq.Config{Addrs: splitAddrs(addrs)}); err != nil {
@@ -62,13 +62,7 @@ func relayCommand() *cobra.Command {
 	return cmd
 }
 
-// noArguments does not show the argument, which may be a URL or the rest of one.
-func noArguments(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return errors.New(cmd.Name() + " takes no arguments; the database goes after --db, in quotes if it has spaces")
-	}
-	return nil
-}
+const databaseAdvice = "the database goes after --db, in quotes if it has spaces"
 
 // reportBacklog returns when ctx ends.
 func reportBacklog(ctx context.Context, box anyOutbox, log *slog.Logger, interval time.Duration) {

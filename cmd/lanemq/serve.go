@@ -48,13 +48,7 @@ func serveCommand() *cobra.Command {
 		Long: "Run a node: alone on a folder, in a cluster on PostgreSQL, or as a proxy that owns nothing.\n" +
 			"It logs the addresses that it has bound, so port 0 picks a free one. SIGTERM and SIGINT drain it.",
 		Example: "  lanemq serve --store postgres://lanemq@db1,db2/lanemq --listen :7450 --root-token-file root.token",
-		// An argument is not shown, because it may be the rest of a --store.
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return errors.New("serve takes no arguments; give each store its own --store, in quotes if it has spaces")
-			}
-			return nil
-		},
+		Args:    noArguments("give each store its own --store, in quotes if it has spaces"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := f.config(cmd.Flags())
 			if err != nil {

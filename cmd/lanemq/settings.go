@@ -61,6 +61,16 @@ func applyNow(cmd *cobra.Command, admin *lanemq.Admin, m manifest, dryRun, asJSO
 	return printChanges(cmd, p.changes(), dryRun, asJSON)
 }
 
+// noArguments does not show an argument, which may be a token or a part of a URL.
+func noArguments(advice string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return errors.New(cmd.Name() + " takes no arguments; " + advice)
+		}
+		return nil
+	}
+}
+
 func oneArgument(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {

@@ -30,13 +30,7 @@ func userCommand() *cobra.Command {
 }
 
 func whoamiCommand() *cobra.Command {
-	// An argument is not shown, because it may be the token.
-	noToken := func(_ *cobra.Command, args []string) error {
-		if len(args) > 0 {
-			return errors.New("whoami takes no arguments; give the token in LANEMQ_TOKEN or with --token-file")
-		}
-		return nil
-	}
+	noToken := noArguments("give the token in LANEMQ_TOKEN or with --token-file")
 	return showing(&cobra.Command{Use: "whoami", Short: "Show the token's user and its rights", Args: noToken},
 		func(cmd *cobra.Command, admin *lanemq.Admin, _ []string, asJSON bool) error {
 			user, err := admin.Identity(cmd.Context())

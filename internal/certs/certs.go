@@ -20,7 +20,7 @@ type Files struct {
 	Cert, Key, CA string
 }
 
-// Source reads its files again for each handshake, which costs far more than that.
+// Source reads its files again for each handshake, which adds little to its cost.
 // While they do not fit together, as in the middle of a renewal, it keeps to the
 // last that did.
 type Source struct {

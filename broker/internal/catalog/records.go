@@ -24,8 +24,8 @@ type Topic struct {
 	Partitions []Placement `json:"partitions,omitempty"`
 	Spread     bool        `json:"spread,omitempty"`
 	Settings   Settings    `json:"settings,omitzero"`
-	// Deleting is set while someone checks that no half is undecided, and no
-	// new one may be prepared.
+	// Deleting is set while someone checks that no half is undecided. The topic
+	// takes no request from a producer meanwhile.
 	Deleting uuid.UUID `json:"deleting,omitzero"`
 	// Garbage has the partitions of deleted topics of this name, until their
 	// data is gone too.

@@ -37,12 +37,12 @@ type Options struct {
 // that the server has gone. Unlike pgxpool, it never waits long for a dead
 // connection, to reuse its place or to close.
 type Pool struct {
-	config   *Config
-	options  Options
-	slots    []chan struct{}
-	life     context.Context // Its end closes every socket.
-	end      context.CancelFunc
-	discards sync.WaitGroup
+	config     *Config
+	options    Options
+	slots      []chan struct{}
+	life       context.Context // Its end closes every socket.
+	end        context.CancelFunc
+	goroutines sync.WaitGroup
 	// open ends when Close begins. A place in late lets one attempt to connect outlive its caller.
 	open context.Context
 	shut context.CancelFunc
@@ -136,7 +136,7 @@ func (p *Pool) connectPatiently(ctx context.Context, use Purpose) (*conn, error)
 		err  error
 	}
 	done := make(chan result)
-	p.discards.Go(func() {
+	p.goroutines.Go(func() {
 		defer func() { <-p.late[use] }()
 		attempt, cancel := context.WithTimeout(p.open, callTimeout)
 		defer cancel()
@@ -226,7 +226,7 @@ func (p *Pool) reset() {
 }
 
 func (p *Pool) discard(c *conn) {
-	p.discards.Go(func() {
+	p.goroutines.Go(func() {
 		defer c.kill()
 		defer time.AfterFunc(discardGrace, c.kill).Stop()
 		_ = c.pg.Close(context.Background())
@@ -258,5 +258,5 @@ func (p *Pool) Close() {
 	p.mu.Lock()
 	p.reset()
 	p.mu.Unlock()
-	p.discards.Wait()
+	p.goroutines.Wait()
 }

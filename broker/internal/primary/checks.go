@@ -66,7 +66,8 @@ func (c *checks) notify(name string, p *Primary) {
 			g.members[i].asked <- p
 			g.members = slices.Delete(g.members, i, i+1)
 		} else if !slices.Contains(g.due, p) {
-			g.due = append(g.due, p)
+			// With no member to take them, each reload of a partition would leave one here.
+			g.due = append(slices.DeleteFunc(g.due, (*Primary).hasEnded), p)
 		}
 	})
 }

@@ -2,7 +2,6 @@ package primary
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -129,14 +128,10 @@ func errDedupStore(err error) *wire.Error {
 	return wire.Unavailablef("cannot tell whether it is a duplicate: %v", err)
 }
 
-func (p *Primary) dedupLogger() *slog.Logger {
-	return p.set.cfg.Logger.With("topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index)
-}
-
 func (p *Primary) noteProblem(problem *wire.Error) {
 	x := &p.indexer
 	if x.problem == nil && p.set.ctx.Err() == nil {
-		p.dedupLogger().Warn("messages with a dedup ID are refused for now", "error", problem.GetReason())
+		p.logger().Warn("messages with a dedup ID are refused for now", "error", problem.GetReason())
 	}
 	x.problem, x.unsure = problem, true
 }
@@ -201,7 +196,7 @@ func (p *Primary) planIndexing(pages *partition.Pages) (step partition.Indexing,
 		x.running = err != nil || step != partition.Indexing{}
 		if x.refusing = x.refusing && x.running; !x.refusing && p.state.Near(mark) {
 			if x.problem != nil {
-				p.dedupLogger().Info("messages with a dedup ID are accepted again")
+				p.logger().Info("messages with a dedup ID are accepted again")
 			}
 			if x.problem = nil; x.caughtUp != nil {
 				close(x.caughtUp)
@@ -231,7 +226,7 @@ func (p *Primary) startExpiry(before int64) {
 		err := x.store.Expire(ctx, x.partition, before)
 		p.tell(func() {
 			if x.expiring = false; err != nil && ctx.Err() == nil && x.problem == nil {
-				p.dedupLogger().Warn("freeing expired dedup IDs failed", "error", err)
+				p.logger().Warn("freeing expired dedup IDs failed", "error", err)
 			}
 		})
 	})

@@ -56,8 +56,7 @@ func (p *Primary) ManageGroup(ctx context.Context, request *wire.ManageGroupRequ
 		return refusal
 	})
 	if err == nil && response.GetMessages() > 0 {
-		p.set.cfg.Logger.Warn("an operator's command has given up unconfirmed messages", "topic", wire.ShortTopic(p.partition.Topic),
-			"partition", p.partition.Index, "group", request.GetGroup(), "messages", response.GetMessages())
+		p.logger().Warn("an operator's command has given up unconfirmed messages", "group", request.GetGroup(), "messages", response.GetMessages())
 	}
 	return response, err
 }

@@ -29,7 +29,7 @@ func (p *Primary) DecideHalf(ctx context.Context, request *wire.DecideHalfReques
 	})
 	// Also after an error: the decision may stand, and a repeat would not be logged.
 	if decided != nil {
-		p.set.cfg.Logger.Warn("an operator has decided a half", "topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index,
+		p.logger().Warn("an operator has decided a half",
 			"transaction", uuid.UUID(decided.GetTransaction()).String(), "producer_group", decided.GetProducerGroup(),
 			"messages", len(decided.GetLanes()), "commit", request.GetCommit(), "user", auth.CallerOf(ctx).GetName(), "durable", err == nil)
 	}

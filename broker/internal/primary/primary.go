@@ -5,6 +5,7 @@ package primary
 
 import (
 	"context"
+	"log/slog"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,10 @@ type Primary struct {
 type flush = chan struct{}
 
 func (p *Primary) now() int64 { return p.origin + int64(time.Since(p.started)) }
+
+func (p *Primary) logger() *slog.Logger {
+	return p.set.cfg.Logger.With("topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index)
+}
 
 // do runs a command on the state machine, and then does what that asks for.
 func (p *Primary) do(command func() *wire.Error) error {
@@ -169,6 +174,16 @@ func (p *Primary) end(reason *wire.Error) bool {
 	close(p.done)
 	p.set.cache.drop(p.batches)
 	return true
+}
+
+// hasEnded takes no lock.
+func (p *Primary) hasEnded() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // Wait returns the reason once the primary or ctx has ended.

@@ -228,7 +228,7 @@ func (s *Set) fail(p *Primary, cause error) *wire.Error {
 
 // explain puts a partition's failure in a client's terms.
 func explain(target catalog.Partition, cause error) *wire.Error {
-	if errors.Is(cause, journal.ErrCorrupt) || errors.Is(cause, journal.ErrNewerFormat) || errors.Is(cause, store.ErrCorrupt) {
+	if isCorrupt(cause) {
 		return wire.Errorf(wire.Code_CODE_CORRUPT, "%s has stopped: %v", target, cause)
 	}
 	return wire.Unavailablef("%s: %v", target, cause)
@@ -331,4 +331,9 @@ func (s *Set) Close() {
 	s.Drop(nil, s.Owned()...)
 	s.cancel()
 	s.goroutines.Wait()
+}
+
+// isCorrupt reports whether stored data is damaged, or in a format that this version cannot read.
+func isCorrupt(err error) bool {
+	return errors.Is(err, journal.ErrCorrupt) || errors.Is(err, journal.ErrNewerFormat) || errors.Is(err, store.ErrCorrupt)
 }

@@ -32,6 +32,6 @@ func (p *Primary) configure() {
 	}
 	p.openAccounts()
 	if err := p.state.Configure(partitionSettings(p.settings)); err != nil {
-		p.set.cfg.Logger.Warn("a group cannot be as it is declared", "topic", wire.ShortTopic(p.partition.Topic), "partition", p.partition.Index, "error", err)
+		p.logger().Warn("a group cannot be as it is declared", "error", err)
 	}
 }

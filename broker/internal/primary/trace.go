@@ -2,7 +2,6 @@ package primary
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -55,7 +54,7 @@ func (p *Primary) Trace(ctx context.Context, request *wire.TraceRequest) (*wire.
 		response, err = t.tell(ctx)
 	}
 	// Looking must not stop a partition that may never need what is damaged.
-	if errors.Is(err, journal.ErrCorrupt) || errors.Is(err, journal.ErrNewerFormat) || errors.Is(err, store.ErrCorrupt) {
+	if isCorrupt(err) {
 		return nil, wire.Errorf(wire.Code_CODE_CORRUPT, "%s: %v", p.partition, err)
 	}
 	return response, err
